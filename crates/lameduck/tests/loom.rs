@@ -82,7 +82,7 @@ fn a_child_that_outlives_its_parent_causes_no_false_zero() {
     for stripe in 0..sync::STRIPES {
         model(move || {
             let count = Arc::new(Count::new());
-            let result = Arc::new(UnsafeCell::new(()));
+            let result = std::rc::Rc::new(UnsafeCell::new(()));
             let done = Arc::new(AtomicBool::new(false));
             assert!(count.try_add(stripe, WORK));
             let (shared, written, finished) = (count.clone(), result.clone(), done.clone());

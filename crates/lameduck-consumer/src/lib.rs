@@ -1,0 +1,33 @@
+//! The consumer engine behind lameduck's broker adapters.
+//!
+//! To consume from a broker, depend on its adapter, such as `lameduck-rabbitmq`, which re-exports
+//! what you need from here. To write an adapter, implement [`Source`] and [`Session`].
+//!
+//! The engine does all that brokers have in common: bounded concurrency and memory, order by key,
+//! batches, retries, leases, redialling and the drain. A message is acknowledged only after its
+//! handler returned `Ok`. [`Consumer`] has the settings.
+
+mod backoff;
+mod book;
+mod consumer;
+mod context;
+mod driver;
+mod engine;
+mod feed;
+mod gate;
+mod handler;
+mod meters;
+mod options;
+mod source;
+mod stream;
+mod watermark;
+mod worker;
+
+pub use consumer::Consumer;
+pub use context::Context;
+pub use feed::{Feed, Lane, LaneId, Settling};
+pub use gate::ConsumerGate;
+pub use handler::Verdict;
+pub use source::{Handback, Message, Outcome, Session, Settlement, Source, SourceError};
+pub use stream::{Deliveries, Delivery};
+pub use watermark::Watermark;

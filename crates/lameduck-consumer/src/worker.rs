@@ -1,0 +1,116 @@
+//! A task that runs one handler after another. There is no task for each message.
+
+use std::{
+    error::Error,
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use lameduck::{BoxError, ShuttingDown, catch_panic};
+use tokio::time::timeout;
+use tracing::{Instrument, Span};
+
+use crate::{
+    Context, Message, Verdict,
+    book::{End, Job},
+    engine::Engine,
+    handler::Handler,
+};
+
+/// How long a worker may run handlers back to back before it reports them and yields.
+const STREAK: Duration = Duration::from_micros(200);
+
+/// Turns a job's messages into the handler's argument.
+pub(crate) type Take<M, Input> = fn(&mut Vec<M>) -> Input;
+
+pub(crate) async fn work<M: Message, Input, S>(
+    engine: Arc<Engine<M>>,
+    handler: impl Handler<Input, S>,
+    take: Take<M, Input>,
+    cx: Context<S>,
+) {
+    let meters = &engine.started().meters;
+    let (mut job, mut ended, mut streak) = (Job::new(), None, Instant::now());
+    while engine.next_job(&mut job, ended.take()).await {
+        let (handler, timer) = (handler.clone(), meters.start_timer());
+        let attempt = catch_panic(async {
+            let span = span_for(&engine, &job);
+            let (input, cx) = (take(&mut job.messages), cx.for_attempt(job.attempt));
+            let running = span.in_scope(|| handler.call(input, cx)).instrument(span);
+            match engine.options.limits.timeout {
+                None => running.await,
+                Some(limit) => timeout(limit, running)
+                    .await
+                    .unwrap_or_else(|_| Err(format!("timed out after {limit:?}").into())),
+            }
+        });
+        let result = announcing_if_slow(&engine, attempt).await;
+        meters.handled(timer);
+        let end = judge(&engine, &job, result);
+        job.messages.clear();
+
+        if streak.elapsed() < STREAK {
+            ended = Some(end);
+        } else {
+            engine.update(|book| book.finish(&mut job, end, tokio::time::Instant::now));
+            tokio::task::yield_now().await;
+            streak = Instant::now();
+        }
+    }
+}
+
+/// Others are woken only when this worker is about to leave its thread. Woken any sooner, they
+/// would be queued behind a handler that may block it.
+async fn announcing_if_slow<M: Message, F: Future>(engine: &Engine<M>, attempt: F) -> F::Output {
+    let (mut attempt, mut announced) = (pin!(attempt), false);
+    poll_fn(|cx| {
+        let poll = attempt.as_mut().poll(cx);
+        if poll.is_pending() && !std::mem::replace(&mut announced, true) {
+            engine.update(|_| ());
+        }
+        poll
+    })
+    .await
+}
+
+pub(crate) fn span_for<M: Message>(engine: &Engine<M>, job: &Job<M>) -> Span {
+    let (gate, attempt) = (engine.started().cx.name(), job.attempt);
+    match (&job.messages[..], &engine.options.span) {
+        ([message], Some(span)) => span(message),
+        ([message], None) => tracing::info_span!("message", gate, id = %message.name(), attempt),
+        (messages, span) => {
+            let batch = tracing::info_span!("batch", gate, size = messages.len());
+            if let Some(span) = span.as_ref().filter(|_| !batch.is_disabled()) {
+                for message in messages {
+                    batch.follows_from(span(message));
+                }
+            }
+            batch
+        }
+    }
+}
+
+pub(crate) fn judge<M: Message>(
+    engine: &Engine<M>,
+    job: &Job<M>,
+    result: Result<Verdict, BoxError>,
+) -> End {
+    let error = match result {
+        Ok(verdict) => return End::Judged(verdict),
+        Err(error) if ShuttingDown::is_in(&*error) => return End::Interrupted,
+        Err(error) => error,
+    };
+    let started = engine.started();
+    started.meters.failed();
+    let (gate, id) = (started.cx.name(), engine.read(|book| book.name_of(job)));
+    tracing::warn!(
+        gate,
+        id,
+        attempt = job.attempt,
+        error = &*error as &dyn Error,
+        "handler failed"
+    );
+    End::Failed
+}
