@@ -24,10 +24,15 @@ impl<M: Message> Feed<M> {
         self.0.options.limits.prefetch
     }
 
-    /// Whether the user relies on the order of messages, so that a peer must not get later ones
-    /// while earlier ones still run here.
-    pub fn keeps_order(&self) -> bool {
-        self.0.options.keeps_order()
+    /// Whether the user asked for an order, so that a peer must not get later messages while
+    /// earlier ones still run here.
+    pub fn is_ordered(&self) -> bool {
+        self.0.options.is_ordered()
+    }
+
+    /// Whether messages run one at a time, so that the user may rely on their order unasked.
+    pub fn is_sequential(&self) -> bool {
+        self.0.options.is_sequential()
     }
 
     /// The name that the gate was added under.

@@ -118,11 +118,12 @@ impl<M: Message> Options<M> {
         }
     }
 
-    pub(crate) fn keeps_order(&self) -> bool {
-        match self.order {
-            Order::ByKey(_) | Order::BySequence => true,
-            Order::Unordered => false,
-            Order::Natural => self.limits.concurrency.map_or(self.streamed, |n| n == 1),
-        }
+    pub(crate) fn is_ordered(&self) -> bool {
+        matches!(self.order, Order::ByKey(_) | Order::BySequence)
+    }
+
+    pub(crate) fn is_sequential(&self) -> bool {
+        let one_at_a_time = self.limits.concurrency.map_or(self.streamed, |n| n == 1);
+        one_at_a_time && !matches!(self.order, Order::Unordered)
     }
 }

@@ -210,7 +210,8 @@ impl SourceError {
         Self::Fatal(error.into())
     }
 
-    pub(crate) fn into_inner(self) -> BoxError {
+    /// The error, whichever kind it is.
+    pub fn into_inner(self) -> BoxError {
         let (Self::Lost(error) | Self::Fatal(error)) = self;
         error
     }
