@@ -1,0 +1,65 @@
+//! The process that the drill restarts: one job handler behind every adapter, on default settings.
+
+mod journal;
+mod rabbitmq;
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Parser, ValueEnum};
+pub use journal::{Journal, unix_micros};
+use lameduck::{Lameduck, Report};
+
+/// Does jobs of the form `ID MILLIS [fail|panic|block]`, and writes each to a journal.
+#[derive(Clone, Debug, Parser)]
+#[command(name = "worker")]
+pub struct Args {
+    /// Where the jobs come from.
+    #[arg(ignore_case = true)]
+    pub transport: Transport,
+    /// The broker's URL, or the address to listen on.
+    #[arg(long)]
+    pub url: String,
+    /// The queue, topic or stream, which exists already.
+    #[arg(long)]
+    pub source: Option<String>,
+    /// The file that `start` and `done` lines are appended to.
+    #[arg(long)]
+    pub journal: PathBuf,
+    /// The consumer group, or the like.
+    #[arg(long)]
+    pub group: Option<String>,
+    /// How many jobs run at a time.
+    #[arg(long, default_value_t = 16)]
+    pub concurrency: usize,
+}
+
+/// An adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Transport {
+    Rabbitmq,
+}
+
+impl Args {
+    /// `--source`, for a transport that needs it.
+    pub fn source(&self) -> anyhow::Result<&str> {
+        self.source.as_deref().context("this transport needs --source")
+    }
+}
+
+/// Runs the worker that the command line describes.
+#[tokio::main]
+pub async fn main() -> anyhow::Result<Report> {
+    let duck = Lameduck::from_env()?;
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).init();
+    let args = Args::parse();
+    let journal = Journal::open(&args.journal)?;
+    match args.transport {
+        Transport::Rabbitmq => rabbitmq::add(&duck, &args, journal)?,
+    }
+
+    let tracker = duck.tracker();
+    tokio::spawn(async move { tracker.started().await.map(|()| println!("ready")) });
+    Ok(duck.run().await)
+}

@@ -1,0 +1,38 @@
+//! Admitting and releasing one piece of work.
+
+use std::{hint::black_box, thread};
+
+use lameduck::Lameduck;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::race::{Bench, Sample, Stopwatch, runner};
+
+const EACH_THREAD: u64 = 3_000_000;
+
+pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
+    let tracker = Lameduck::embedded().build()?.tracker();
+    let label = tracker.label("request");
+    let (token, tasks) = (CancellationToken::new(), TaskTracker::new());
+    let by_label = || label.admit().ok();
+    let by_name = || tracker.admit(black_box("request")).ok();
+    let peer = || (!token.is_cancelled()).then(|| tasks.token());
+
+    for threads in [1, 2] {
+        let peer = || runner("is_cancelled + TaskTracker::token", move || repeat(threads, peer));
+        let ours = runner("Label::admit", || repeat(threads, by_label));
+        bench.race(&format!("guard-{threads}"), &[ours, peer()]).await?;
+        let ours = runner("Tracker::admit", || repeat(threads, by_name));
+        bench.race(&format!("guard-{threads}-by-name"), &[ours, peer()]).await?;
+    }
+    Ok(())
+}
+
+async fn repeat<G>(threads: u64, admit: impl Fn() -> Option<G> + Sync) -> anyhow::Result<Sample> {
+    let stopwatch = Stopwatch::start()?;
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| (0..EACH_THREAD).for_each(|_| assert!(black_box(admit()).is_some())));
+        }
+    });
+    stopwatch.stop(threads * EACH_THREAD)
+}

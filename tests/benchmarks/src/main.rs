@@ -1,0 +1,22 @@
+//! Measures lameduck beside its peers. Arguments choose rows by the start of their names.
+//!
+//! It ends with one line per row, `ROW RATIO`: the median, over alternating rounds, of lameduck's
+//! rate divided by the best peer's.
+
+mod engine;
+mod guard;
+mod rabbitmq;
+mod race;
+mod workload;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    drill::main(async || {
+        let mut bench = race::Bench::new(std::env::args().skip(1).collect());
+        guard::rows(&mut bench).await?;
+        engine::rows(&mut bench).await?;
+        rabbitmq::rows(&mut bench).await?;
+        bench.finish()
+    })
+}

@@ -1,0 +1,69 @@
+//! What the consumer rows share.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use drill::{Program, Rig, Subject};
+use lameduck::{Lameduck, Tracker};
+use lameduck_consumer::{Consumer, Source};
+
+use crate::race::{Bench, Sample, Stopwatch};
+
+/// Publishes `count` messages of `size` bytes.
+pub async fn fill(rig: &impl Rig, count: u64, size: usize) -> anyhow::Result<()> {
+    let ids: Vec<_> = (0..count).collect();
+    for chunk in ids.chunks(1_000) {
+        rig.publish(&chunk.iter().map(|id| format!("{id:<size$}")).collect::<Vec<_>>()).await?;
+    }
+    Ok(())
+}
+
+/// Stops lameduck after the last message.
+pub struct Countdown(AtomicU64, Tracker);
+
+impl Countdown {
+    pub fn tick(&self) {
+        if self.0.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.1.shut_down();
+        }
+    }
+}
+
+/// Times `count` messages through a handler that does nothing, from connecting until the last
+/// acknowledgement is confirmed.
+pub async fn consume(consumer: Consumer<impl Source>, count: u64) -> anyhow::Result<Sample> {
+    let duck = Lameduck::embedded().build()?;
+    let consumer = consumer.state(Countdown(count.into(), duck.tracker()));
+    duck.add(
+        "bench",
+        consumer.handle(async |_, cx| {
+            cx.state().tick();
+            anyhow::Ok(())
+        }),
+    );
+    time(duck, count).await
+}
+
+/// Runs `duck`, whose one gate must finish `count` messages.
+pub async fn time(duck: Lameduck, count: u64) -> anyhow::Result<Sample> {
+    let stopwatch = Stopwatch::start()?;
+    let report = duck.run().await;
+    anyhow::ensure!(report.is_clean() && report.gates[0].summary.finished == count, "{report}");
+    stopwatch.stop(count)
+}
+
+/// A worker's peak memory with one backlog, divided by that with ten times as long a one.
+pub async fn memory<R: Rig>(
+    bench: &mut Bench,
+    row: &str,
+    rig: impl AsyncFn() -> anyhow::Result<R>,
+) -> anyhow::Result<()> {
+    const BACKLOG: usize = 10_000;
+    if bench.wants(row) {
+        let program = Program::current(Subject::Lameduck)?;
+        let short = drill::peak_memory(&rig().await?, &program, BACKLOG).await?;
+        let long = drill::peak_memory(&rig().await?, &program, 10 * BACKLOG).await?;
+        println!("{row}\n  {short} KiB at a backlog of {BACKLOG}, {long} KiB at ten times that");
+        bench.record(row, short as f64 / long as f64);
+    }
+    Ok(())
+}

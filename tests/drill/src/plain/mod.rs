@@ -1,0 +1,20 @@
+//! The baseline: each client library's documented loop, with its documented shutdown.
+
+mod rabbitmq;
+
+use std::sync::Arc;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use worker::{Args, Journal, Transport};
+
+#[tokio::main]
+pub(crate) async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let journal = Arc::new(Journal::open(&args.journal)?);
+    let mut sigterm = signal(SignalKind::terminate())?;
+    let stop = sigterm.recv();
+    match args.transport {
+        Transport::Rabbitmq => rabbitmq::run(&args, journal, stop).await,
+    }
+}

@@ -1,0 +1,46 @@
+//! Figures that a rolling restart cannot isolate.
+
+use anyhow::Context;
+
+use crate::{Ledger, Process, Program, Rig, Spread};
+
+/// The time from a worker's exit until an idle peer starts what it gave back. It is negative if the
+/// peer had started by then.
+pub async fn handover(rig: &impl Rig, program: &Program, rounds: usize) -> anyhow::Result<Spread> {
+    const CONCURRENCY: usize = 4;
+    let mut samples = Vec::new();
+    for _ in 0..rounds {
+        let ledger = Ledger::new()?;
+        let mut worker = ledger.worker(program, &rig.arguments(), CONCURRENCY);
+        let leaving = Process::start(&mut worker).await?;
+        // The last of them waits in the worker's prefetch.
+        let millis = |id| if id < CONCURRENCY { 400 } else { 0 };
+        rig.publish(&Vec::from_iter((0..=CONCURRENCY).map(|id| format!("{id} {}", millis(id)))))
+            .await?;
+        ledger.awaits(CONCURRENCY, |entry| !entry.done).await?;
+
+        let peer = Process::start(&mut worker).await?;
+        let exit = leaving.terminate().await?;
+        let entries = ledger.awaits(2 * (CONCURRENCY + 1), |_| true).await?;
+        samples.extend(entries.iter().find(|e| e.pid == peer.pid).map(|first| first.at - exit.at));
+        peer.terminate().await?;
+    }
+    Ok(Spread::of(samples))
+}
+
+/// A worker's peak resident memory in KiB, after it has worked off a backlog of 1 KB jobs. Linux
+/// only.
+pub async fn peak_memory(rig: &impl Rig, program: &Program, backlog: usize) -> anyhow::Result<u64> {
+    let jobs: Vec<_> = (0..backlog).map(|id| format!("{:1000}", format!("{id} 0"))).collect();
+    for chunk in jobs.chunks(1_000) {
+        rig.publish(chunk).await?;
+    }
+    let ledger = Ledger::new()?;
+    let worker = Process::start(&mut ledger.worker(program, &rig.arguments(), 64)).await?;
+    ledger.awaits(backlog, |entry| entry.done).await?;
+
+    let status = std::fs::read_to_string(format!("/proc/{}/status", worker.pid))?;
+    worker.terminate().await?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(peak.trim_end_matches("kB").trim().parse()?)
+}

@@ -1,0 +1,138 @@
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::Context;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+/// A loopback TCP proxy that delays, freezes and cuts connections.
+#[derive(Debug)]
+pub struct Proxy {
+    /// Where it listens.
+    pub address: SocketAddr,
+    faults: watch::Sender<Faults>,
+    accepted: Arc<AtomicUsize>,
+    _task: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Faults {
+    frozen: bool,
+    down: bool,
+    cuts: u64,
+}
+
+impl Proxy {
+    /// Forwards to `target`, a `host:port`, and adds `round_trip` of delay.
+    pub async fn start(target: String, round_trip: Duration) -> anyhow::Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let (faults, watched) = watch::channel(Faults::default());
+        let (address, accepted) = (listener.local_addr()?, Arc::<AtomicUsize>::default());
+        let counter = Arc::clone(&accepted);
+        let task = tokio::spawn(async move {
+            loop {
+                let (client, _) = listener.accept().await?;
+                counter.fetch_add(1, Ordering::Relaxed);
+                tokio::spawn(connect(client, target.clone(), round_trip / 2, watched.clone()));
+            }
+        });
+        Ok(Self { address, faults, accepted, _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// Stands in front of the server in `url`. Also returns the URL that goes through it.
+    pub async fn before(url: &str, round_trip: Duration) -> anyhow::Result<(Self, String)> {
+        let mut url = Url::parse(url)?;
+        let host = url.host_str().context("the broker's URL has no host")?;
+        let port = url.port().context("the broker's URL must give its port")?;
+        let proxy = Self::start(format!("{host}:{port}"), round_trip).await?;
+        url.set_host(Some("127.0.0.1"))?;
+        url.set_port(Some(proxy.address.port())).ok().context("the URL takes no port")?;
+        Ok((proxy, url.into()))
+    }
+
+    /// While frozen, connections stay open but nothing passes.
+    pub fn freeze(&self, frozen: bool) {
+        self.faults.send_modify(|faults| faults.frozen = frozen);
+    }
+
+    /// Drops every connection.
+    pub fn cut(&self) {
+        self.faults.send_modify(|faults| faults.cuts += 1);
+    }
+
+    /// While down, every connection is dropped, new ones too.
+    pub fn set_down(&self, down: bool) {
+        self.faults.send_modify(|faults| faults.down = down);
+    }
+
+    /// How many connections it has accepted.
+    pub fn accepted(&self) -> usize {
+        self.accepted.load(Ordering::Relaxed)
+    }
+}
+
+async fn connect(
+    mut client: TcpStream,
+    target: String,
+    delay: Duration,
+    faults: watch::Receiver<Faults>,
+) -> std::io::Result<()> {
+    let (mut watched, cuts) = (faults.clone(), faults.borrow().cuts);
+    let relay = async {
+        let mut server = TcpStream::connect(target).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+        let up = forward(from_client, to_server, delay, faults.clone());
+        let (up, down) = tokio::join!(up, forward(from_server, to_client, delay, faults));
+        up.and(down)
+    };
+    tokio::select! {
+        biased;
+        _ = watched.wait_for(|faults| faults.down || faults.cuts != cuts) => Ok(()),
+        relayed = relay => relayed,
+    }
+}
+
+/// Bytes that were read are delivered even if their sender is gone, as on a real wire.
+async fn forward(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    delay: Duration,
+    mut faults: watch::Receiver<Faults>,
+) -> std::io::Result<()> {
+    let (wire, mut arrivals) = mpsc::channel(256);
+    let read = async move {
+        let mut buffer = vec![0; 64 * 1024];
+        while let Ok(length @ 1..) = from.read(&mut buffer).await
+            && wire.send((Instant::now() + delay, buffer[..length].to_vec())).await.is_ok()
+        {
+        }
+    };
+    let write = async move {
+        while let Some((due, bytes)) = arrivals.recv().await {
+            if !delay.is_zero() {
+                sleep_until(due).await;
+            }
+            drop(faults.wait_for(|faults| !faults.frozen).await);
+            to.write_all(&bytes).await?;
+        }
+        to.shutdown().await
+    };
+    tokio::join!(read, write).1
+}

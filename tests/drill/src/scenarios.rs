@@ -1,0 +1,57 @@
+//! Programs that misbehave, for tests of the signal thread and the watchdog.
+
+use std::{future::pending, thread, time::Duration};
+
+use anyhow::{Context, bail};
+use lameduck::{Lameduck, Report};
+
+fn block() {
+    thread::sleep(Duration::from_secs(600));
+}
+
+#[tokio::main(worker_threads = 2)]
+pub(crate) async fn main() -> anyhow::Result<Report> {
+    let duck = Lameduck::from_env()?;
+    let tracker = duck.tracker();
+    duck.on_close("last", async { println!("closed") });
+    match &*std::env::args().nth(1).context("which scenario?")? {
+        "blocked-runtime" => {
+            let (blocked, all_blocked) = std::sync::mpsc::channel();
+            for blocked in [blocked.clone(), blocked] {
+                tracker.spawn("crunch", async move { blocked.send(()).map(|()| block()) })?;
+                all_blocked.recv()?;
+            }
+        }
+        "hung-hook" => duck.on_close("hung", pending::<()>()),
+        "blocking-hook" => duck.on_close("blocking", async { block() }),
+        "spawn-blocking" => drop(tokio::task::spawn_blocking(block)),
+        "endless-work" => drop(tracker.spawn("export", pending::<()>())?),
+        "full-stderr" => {
+            thread::spawn(|| eprintln!("{}", "x".repeat(1 << 20)));
+            tracker.spawn("export", pending::<()>())?;
+        }
+        "stalled-set-up" => {
+            println!("ready");
+            pending::<()>().await;
+        }
+        "blocked-set-up" => {
+            println!("ready");
+            block();
+        }
+        "two-owners" => drop(Lameduck::from_env()?),
+        other => bail!("there is no scenario {other:?}"),
+    }
+    let stopping = tracker.stopping();
+    tokio::spawn(async move {
+        stopping.cancelled().await;
+        println!("stopping")
+    });
+    // From another thread, since the runtime may be blocked.
+    thread::spawn(move || {
+        while !tracker.is_ready() {
+            thread::yield_now();
+        }
+        println!("ready");
+    });
+    Ok(duck.run().await)
+}

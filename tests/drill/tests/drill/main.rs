@@ -1,0 +1,5 @@
+//! Real processes, real signals and real brokers. `tests/run` starts the brokers.
+
+mod process;
+mod rabbitmq;
+mod support;

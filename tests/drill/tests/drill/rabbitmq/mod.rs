@@ -1,0 +1,46 @@
+mod faults;
+mod restarts;
+mod traps;
+mod usage;
+
+use std::time::Duration;
+
+use drill::{
+    Ledger, Process, Rig, Signal,
+    rigs::{
+        Leftovers,
+        rabbitmq::{Kind, Queue as Rigged},
+    },
+};
+use lameduck_rabbitmq::{
+    Consumer, Context, Message, Queue, Verdict,
+    lapin::{Connection, types::AMQPValue},
+};
+use tokio::sync::{RwLock, RwLockReadGuard};
+
+use crate::support::*;
+
+/// A memory alarm stops every publisher on the broker, so its test runs alone.
+static BROKER: RwLock<()> = RwLock::const_new(());
+
+async fn share_broker() -> RwLockReadGuard<'static, ()> {
+    BROKER.read().await
+}
+
+fn consumer(rig: &Rigged) -> Consumer<Queue> {
+    Consumer::new(Queue::connect(&rig.url, &rig.name))
+}
+
+fn id(message: &Message) -> u64 {
+    str::from_utf8(message.body()).unwrap().split(' ').next().unwrap().parse().unwrap()
+}
+
+/// A handler that is still running when the shutdown begins.
+async fn finish_during_the_drain<S>(_: Message, cx: Context<S>) -> Result<()> {
+    cx.stopping().cancelled().await;
+    Ok(())
+}
+
+fn waiting(waiting: u64) -> Leftovers {
+    Leftovers { waiting, dead_lettered: 0 }
+}
