@@ -9,3 +9,12 @@ services:
       interval: 2s
       timeout: 20s
       retries: 60
+  redis:
+    image: redis:8.8
+    command: ["redis-server", "--save", ""]
+    ports:
+      - "127.0.0.1:${REDIS_PORT:-6379}:6379"
+    healthcheck:
+      test: ["CMD", "redis-cli", "ping"]
+      interval: 1s
+      retries: 60
