@@ -39,6 +39,7 @@ mod lifecycle;
 mod plan;
 mod process;
 mod report;
+mod retryable;
 mod settings;
 mod shutting_down;
 mod tracker;

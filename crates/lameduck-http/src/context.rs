@@ -1,0 +1,70 @@
+use std::{net::SocketAddr, sync::Arc};
+
+use axum_core::extract::FromRequestParts;
+use http::{StatusCode, request::Parts};
+use lameduck::{CancellationToken, Guard, Tracker};
+use lameduck_tcp::Ticket;
+
+/// A request's view of the shutdown: an axum extractor, and in every request's extensions.
+///
+/// The request counts for as long as a clone of it lives.
+///
+/// ```
+/// use axum::response::{IntoResponse, Sse, sse::Event};
+/// use futures_util::{StreamExt, stream};
+/// use lameduck_http::Context;
+///
+/// async fn events(cx: Context) -> impl IntoResponse {
+///     let events = stream::pending::<Result<Event, axum::Error>>();
+///     // The browser reconnects, to a peer.
+///     Sse::new(events.take_until(cx.stopping().cancelled_owned()))
+/// }
+/// # let _: axum::Router = axum::Router::new().route("/", axum::routing::get(events));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Context(pub(crate) Arc<Ticket>);
+
+impl Context {
+    pub(crate) fn connection(&self) -> &lameduck_tcp::Context {
+        self.0.context()
+    }
+
+    /// Fires when the notice ends and the server is paused: time for a stream to end.
+    pub fn stopping(&self) -> CancellationToken {
+        self.connection().stopping()
+    }
+
+    /// Whether the server is paused.
+    pub fn is_stopping(&self) -> bool {
+        self.connection().is_stopping()
+    }
+
+    /// Fires shortly before the server's deadline: save progress now.
+    pub fn expiring(&self) -> CancellationToken {
+        self.connection().expiring()
+    }
+
+    /// Admits follow-up work. Unlike the [tracker](Self::tracker), it is never refused.
+    pub fn guard(&self) -> Guard {
+        self.connection().guard()
+    }
+
+    /// The process's tracker.
+    pub fn tracker(&self) -> &Tracker {
+        self.connection().tracker()
+    }
+
+    /// The caller's address. There is none on a Unix socket or a [`Hosted`](crate::Hosted) server.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.connection().peer_addr()
+    }
+}
+
+impl<State: Sync> FromRequestParts<State> for Context {
+    type Rejection = (StatusCode, &'static str);
+
+    async fn from_request_parts(parts: &mut Parts, _: &State) -> Result<Self, Self::Rejection> {
+        let missing = "this route needs lameduck_http::Server, or the layer of Hosted";
+        parts.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, missing))
+    }
+}
