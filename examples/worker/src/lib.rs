@@ -2,6 +2,7 @@
 
 mod journal;
 mod rabbitmq;
+pub mod servers;
 
 use std::path::PathBuf;
 
@@ -29,6 +30,9 @@ pub struct Args {
     /// The consumer group, or the like.
     #[arg(long)]
     pub group: Option<String>,
+    /// For a server, one more address to serve `/readyz` and `/livez` on.
+    #[arg(long)]
+    pub probes: Option<String>,
     /// How many jobs run at a time.
     #[arg(long, default_value_t = 16)]
     pub concurrency: usize,
@@ -38,6 +42,9 @@ pub struct Args {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum Transport {
+    Grpc,
+    Http,
+    Tcp,
     Rabbitmq,
 }
 
@@ -56,6 +63,9 @@ pub async fn main() -> anyhow::Result<Report> {
     let args = Args::parse();
     let journal = Journal::open(&args.journal)?;
     match args.transport {
+        Transport::Grpc | Transport::Http | Transport::Tcp => {
+            servers::add(&duck, &args, journal).await?;
+        }
         Transport::Rabbitmq => rabbitmq::add(&duck, &args, journal)?,
     }
 

@@ -22,6 +22,8 @@ pub struct Figures {
     pub late_starts: u64,
     /// From the later of the signal and the worker's last `done`, to its exit.
     pub exit_lag: Spread,
+    /// In a drill of servers, the error of each call that failed.
+    pub failed_calls: Option<Vec<String>>,
     /// How each replaced worker ended.
     pub exits: Vec<Exit>,
 }
@@ -52,6 +54,7 @@ impl Figures {
             dead_lettered: left.dead_lettered,
             late_starts: starts().filter(is_late).count() as u64,
             exit_lag: Spread::of(exits.iter().filter_map(lag)),
+            failed_calls: None,
             exits,
         }
     }
@@ -61,23 +64,29 @@ impl Figures {
         self.exits.iter().filter(|exit| exit.code != Some(0))
     }
 
-    /// Fails unless nothing was lost, repeated, cut or dead-lettered, and every exit was clean.
+    /// Fails unless nothing was lost, repeated, cut or dead-lettered, no call failed, and every
+    /// exit was clean.
     pub fn ensure_perfect(&self) -> anyhow::Result<()> {
         let faults = self.lost + self.repeated + self.cut + self.dead_lettered;
         let unclean = self.unclean_exits().next().map(|exit| exit.log.as_str());
-        let perfect = self.published > 0 && faults == 0 && unclean.is_none();
-        anyhow::ensure!(perfect, "{}{}", table([("", self)]), unclean.unwrap_or_default());
+        let example = unclean.or(self.failed_calls.iter().flatten().next().map(String::as_str));
+        let perfect = self.published > 0 && faults == 0 && example.is_none();
+        anyhow::ensure!(perfect, "{}{}", table([("", self)]), example.unwrap_or_default());
         Ok(())
     }
 
     fn rows(&self) -> Vec<(&'static str, String)> {
+        let given_up = match &self.failed_calls {
+            Some(failed) => ("failed calls", failed.len().to_string()),
+            None => ("dead-lettered", self.dead_lettered.to_string()),
+        };
         vec![
             ("restarts", self.exits.len().to_string()),
             ("jobs", self.published.to_string()),
             ("lost", self.lost.to_string()),
             ("repeated", self.repeated.to_string()),
             ("cut", self.cut.to_string()),
-            ("dead-lettered", self.dead_lettered.to_string()),
+            given_up,
             ("late starts", self.late_starts.to_string()),
             ("unclean exits", self.unclean_exits().count().to_string()),
             ("exit lag", self.exit_lag.to_string()),

@@ -12,6 +12,7 @@ mod proxy;
 mod restarts;
 pub mod rigs;
 mod scenarios;
+pub mod servers;
 mod subject;
 
 pub use figures::{Figures, Spread, table};

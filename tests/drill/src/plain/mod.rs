@@ -1,6 +1,7 @@
 //! The baseline: each client library's documented loop, with its documented shutdown.
 
 mod rabbitmq;
+mod servers;
 
 use std::sync::Arc;
 
@@ -15,6 +16,9 @@ pub(crate) async fn main() -> anyhow::Result<()> {
     let mut sigterm = signal(SignalKind::terminate())?;
     let stop = sigterm.recv();
     match args.transport {
+        Transport::Grpc | Transport::Http | Transport::Tcp => {
+            servers::run(&args, journal, stop).await
+        }
         Transport::Rabbitmq => rabbitmq::run(&args, journal, stop).await,
     }
 }

@@ -2,4 +2,5 @@
 
 mod process;
 mod rabbitmq;
+mod servers;
 mod support;
