@@ -1,6 +1,6 @@
 use std::{
     fmt,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::Ordering},
     time::Duration,
 };
 
@@ -158,7 +158,11 @@ impl GateOptions<'_> {
     /// Pauses this gate only once the gate named `first` has drained, or when its deadline is about
     /// to expire. An unknown name or a cycle is refused before any gate starts.
     pub fn after(self, first: impl Into<String>) -> Self {
-        self.duck.edit(|plan| plan.gates[self.index].after.push(first.into()));
+        self.duck.edit(|plan| {
+            let gate = &mut plan.gates[self.index];
+            gate.after.push(first.into());
+            gate.cx.0.follows.store(true, Ordering::Relaxed);
+        });
         self
     }
 

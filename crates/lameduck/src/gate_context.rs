@@ -1,4 +1,7 @@
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
 
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -33,6 +36,7 @@ pub(crate) struct Link {
     pub(crate) stopping: CancellationToken,
     pub(crate) expiring: CancellationToken,
     pub(crate) error: OnceLock<String>,
+    pub(crate) follows: AtomicBool,
 }
 
 impl GateContext {
@@ -43,6 +47,7 @@ impl GateContext {
             stopping: CancellationToken::new(),
             expiring: tracker.expiring(),
             error: OnceLock::new(),
+            follows: AtomicBool::new(false),
         }))
     }
 
@@ -59,6 +64,12 @@ impl GateContext {
     /// The process's tracker.
     pub fn tracker(&self) -> &Tracker {
         &self.0.tracker
+    }
+
+    /// Whether the gate is paused [after](crate::GateOptions::after) another, and so owes the work
+    /// that the other left for it.
+    pub fn follows_another(&self) -> bool {
+        self.0.follows.load(Ordering::Relaxed)
     }
 
     /// Fires just before this gate is paused.
