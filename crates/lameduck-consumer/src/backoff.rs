@@ -4,14 +4,16 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 
 /// Delays that double from `first` up to `longest`, each shortened by up to half at random.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Backoff {
-    pub(crate) first: Duration,
-    pub(crate) longest: Duration,
+pub struct Backoff {
+    /// The delay after one failure.
+    pub first: Duration,
+    /// The most that it grows to.
+    pub longest: Duration,
 }
 
 impl Backoff {
     /// The delay after this many failures in a row.
-    pub(crate) fn after(self, failures: u32) -> Duration {
+    pub fn after(self, failures: u32) -> Duration {
         // backon's jitter only adds, by up to the delay again.
         let delays = ExponentialBuilder::new()
             .with_min_delay(self.first / 2)

@@ -19,6 +19,11 @@ impl<M: Message> Feed<M> {
         self.0.options.limits.window()
     }
 
+    /// How many messages can run at once.
+    pub fn capacity(&self) -> usize {
+        self.0.options.limits.capacity()
+    }
+
     /// The prefetch, if the user set one.
     pub fn prefetch(&self) -> Option<usize> {
         self.0.options.limits.prefetch

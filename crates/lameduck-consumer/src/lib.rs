@@ -31,3 +31,12 @@ pub use handler::Verdict;
 pub use source::{Handback, Message, Outcome, Session, Settlement, Source, SourceError};
 pub use stream::{Deliveries, Delivery};
 pub use watermark::Watermark;
+
+/// Shared with lameduck's own gates. Not a stable interface.
+#[doc(hidden)]
+pub mod plumbing {
+    pub use crate::{
+        backoff::Backoff,
+        options::{LONGEST, within},
+    };
+}

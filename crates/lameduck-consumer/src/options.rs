@@ -9,7 +9,7 @@ const DEFAULT_CONCURRENCY: usize = 16;
 const MOST_CONCURRENCY: usize = 65_535;
 const MOST_IN_HAND: usize = 1 << 24;
 /// Far above real use, and far below where time arithmetic overflows.
-const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+pub const LONGEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// The settings that do not depend on the message type.
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +45,13 @@ impl Limits {
         self.concurrency.unwrap_or(DEFAULT_CONCURRENCY)
     }
 
+    pub(crate) fn capacity(&self) -> usize {
+        self.concurrency().saturating_mul(self.batch_size)
+    }
+
     /// Half as much again as can run, so that a free handler need not wait for a round trip.
     pub(crate) fn window(&self) -> usize {
-        let running = self.concurrency().saturating_mul(self.batch_size);
+        let running = self.capacity();
         self.prefetch.unwrap_or(running.saturating_add(running.div_ceil(2)).min(MOST_IN_HAND))
     }
 
@@ -65,7 +69,13 @@ impl Limits {
     }
 }
 
-fn within<T: Ord + std::fmt::Debug>(name: &str, value: T, least: T, most: T) -> Result<(), String> {
+/// Checks that a setting is in range, and names it if not.
+pub fn within<T: Ord + std::fmt::Debug>(
+    name: &str,
+    value: T,
+    least: T,
+    most: T,
+) -> Result<(), String> {
     if value < least {
         Err(format!("{name} is {value:?}, but must be at least {least:?}"))
     } else if value > most {

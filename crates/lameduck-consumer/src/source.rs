@@ -155,6 +155,17 @@ pub trait Message: Clone + Send + Sync + 'static {
     /// The sequence that [`Consumer::in_order`](crate::Consumer::in_order) keeps, where a source
     /// has several: Kafka's partition.
     fn sequence(&self) -> impl Hash {}
+
+    /// Whether its publisher gave it a number of attempts, which the broker counts. A failure is
+    /// then settled as [`Outcome::Requeue`] instead of being retried in place.
+    fn has_attempt_limit(&self) -> bool {
+        false
+    }
+
+    /// Told why its handler failed, for a broker that keeps the reason. It must not block.
+    fn note_failure(&self, reason: &str) {
+        let _ = reason;
+    }
 }
 
 /// What it costs to give a message back, which decides its fate if the shutdown finds it waiting.

@@ -104,6 +104,8 @@ pub(crate) fn judge<M: Message>(
     };
     let started = engine.started();
     started.meters.failed();
+    let reason = error.to_string();
+    engine.read(|book| book.note_failure(job, &reason));
     let (gate, id) = (started.cx.name(), engine.read(|book| book.name_of(job)));
     tracing::warn!(
         gate,

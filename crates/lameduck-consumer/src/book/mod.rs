@@ -181,6 +181,9 @@ impl<M: Message> Book<M> {
             End::Judged(Verdict::Ack) => Some(Outcome::Ack),
             End::Judged(Verdict::DeadLetter) => Some(Outcome::DeadLetter),
             End::Judged(Verdict::Requeue) if can_requeue => Some(Outcome::Requeue),
+            End::Failed if alone && can_requeue && slot.message.has_attempt_limit() => {
+                Some(Outcome::Requeue)
+            }
             End::Failed if spent => Some(Outcome::DeadLetter),
             _ => None,
         }
@@ -286,6 +289,12 @@ impl<M: Message> Book<M> {
     pub(crate) fn name_of(&self, job: &Job<M>) -> Option<String> {
         let first = job.slots.first().filter(|_| self.phase < Phase::Abandoned)?;
         Some(self.slots[*first].message.name().to_string())
+    }
+
+    pub(crate) fn note_failure(&self, job: &Job<M>, reason: &str) {
+        if self.phase < Phase::Abandoned {
+            job.slots.iter().for_each(|&id| self.slots[id].message.note_failure(reason));
+        }
     }
 
     pub(crate) fn summary(&self, now: Instant) -> Summary {
