@@ -50,9 +50,23 @@ impl<M: Message> Feed<M> {
         self.0.paused.cancelled().await;
     }
 
+    /// Resolves when the close phase begins, or the gate's own deadline has passed.
+    pub async fn closing(&self) {
+        self.0.closing.cancelled().await;
+    }
+
     /// Whether the gate is paused.
     pub fn is_paused(&self) -> bool {
         self.0.paused.is_cancelled()
+    }
+
+    /// Records messages that could not be taken and will not come again. The stop is then unclean.
+    pub fn count_lost(&self, count: u64) {
+        let total = self.0.update(|book| book.count_lost(count));
+        // Each time the number doubles, so that a flood of messages is no flood of logs.
+        if (total - count).checked_ilog2() != total.checked_ilog2() {
+            tracing::error!(gate = self.gate_name(), lost = total, "messages had to be dropped");
+        }
     }
 
     /// Resolves as soon as `check` finds something. It runs again whenever a lane has changed.
@@ -73,7 +87,7 @@ pub enum Settling {
     /// Each message on its own, or none at all.
     OneByOne,
     /// Only in the order of arrival. When the lane closes, the engine therefore finishes every
-    /// message that came before one it has started. [`Watermark`](crate::Watermark) finds the prefix.
+    /// message that came before one it has started. [`Prefix`](crate::Prefix) keeps that order.
     ByPrefix,
 }
 

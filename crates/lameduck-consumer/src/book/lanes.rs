@@ -16,6 +16,8 @@ pub(super) struct LaneState {
     pub(super) settling: Settling,
     pub(super) stage: Stage,
     pub(super) ready: VecDeque<SlotId>,
+    /// Held back with their keys, behind a key that has too many waiting.
+    pub(super) fenced: VecDeque<(SlotId, Option<u64>)>,
     pub(super) held: usize,
     pub(super) running: usize,
     pub(super) failing: usize,
@@ -60,6 +62,7 @@ impl<M: Message> Book<M> {
             settling,
             stage: if self.phase == Phase::Running { Stage::Open } else { Stage::Closing },
             ready: VecDeque::new(),
+            fenced: VecDeque::new(),
             held: 0,
             running: 0,
             failing: 0,
@@ -98,14 +101,15 @@ impl<M: Message> Book<M> {
     }
 
     pub(super) fn advance_lanes(&mut self, stage: Stage, chosen: impl Fn(LaneId) -> bool) {
-        let mut affected = 0;
-        for (_, lane) in self.lanes.iter_mut().filter(|(_, lane)| chosen(lane.id)) {
+        let mut affected = Vec::new();
+        for (index, lane) in self.lanes.iter_mut().filter(|(_, lane)| chosen(lane.id)) {
             lane.stage = lane.stage.max(stage);
-            affected += lane.held;
+            affected.extend((lane.held > 0).then_some(index));
         }
-        if affected == 0 {
+        if affected.is_empty() {
             return;
         }
+        affected.into_iter().for_each(|lane| self.lift_fence(lane));
         for settlement in std::mem::take(&mut self.settlements) {
             if self.lanes[settlement.lane.index].stage == Stage::Lost {
                 self.account(&settlement, false);

@@ -1,6 +1,7 @@
 //! Every message in hand, and what may happen to it next. No I/O, no clock, no locks.
 
 mod closing;
+mod fence;
 mod lanes;
 mod queue;
 #[cfg(test)]
@@ -24,8 +25,7 @@ pub(crate) struct Book<M> {
     lanes: Slab<LaneState>,
     /// The lanes that have a message ready, in the order of their turns.
     turns: VecDeque<usize>,
-    /// The newest message of each key.
-    key_tails: HashMap<u64, SlotId>,
+    keys: HashMap<u64, Chain>,
     retries: BTreeSet<(Instant, SlotId)>,
     /// What the source has yet to be told.
     settlements: Vec<Settlement<M>>,
@@ -58,9 +58,15 @@ struct Slot<M> {
     later: Option<SlotId>,
 }
 
+/// The messages of one key, linked through their slots.
+struct Chain {
+    newest: SlotId,
+    len: usize,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// In no queue: behind an earlier message of its key, or about to be placed.
+    /// In no queue: behind an earlier message of its key or a fence, or about to be placed.
     Waiting,
     Ready,
     Running,
@@ -115,7 +121,7 @@ impl<M: Message> Book<M> {
             slots: Slab::new(),
             lanes: Slab::new(),
             turns: VecDeque::new(),
-            key_tails: HashMap::default(),
+            keys: HashMap::default(),
             retries: BTreeSet::new(),
             settlements: Vec::new(),
             batch: BatchTimer::Idle,
@@ -143,11 +149,14 @@ impl<M: Message> Book<M> {
             state: State::Waiting,
             failures: 0,
             reprieved: false,
-            key,
+            key: None,
             earlier: None,
             later: None,
         });
-        self.link(id);
+        if self.lanes[lane.index].stage == Stage::Open {
+            return self.enter(id, key);
+        }
+        self.link(id, key);
         if !self.keeps(id) {
             self.remove(id, Outcome::GiveBack);
         } else if self.slots[id].earlier.is_none() {
@@ -161,11 +170,13 @@ impl<M: Message> Book<M> {
         }
         let alone = job.slots.len() == 1;
         for id in job.slots.drain(..) {
+            let lane = self.slots[id].lane;
             self.set_state(id, State::Waiting);
             match self.outcome(id, end, alone) {
                 Some(outcome) => self.retire(id, outcome),
                 None => self.retry(id, now()),
             }
+            self.lift_fence(lane);
         }
     }
 
@@ -264,6 +275,12 @@ impl<M: Message> Book<M> {
         self.held -= 1;
         self.lanes[settlement.lane.index].held -= 1;
         self.forget_if_unused(settlement.lane.index);
+    }
+
+    /// For messages that there was no room for. Returns how many are lost in all.
+    pub(crate) fn count_lost(&mut self, count: u64) -> u64 {
+        self.summary.lost += count;
+        self.summary.lost
     }
 
     pub(crate) fn has_settlements(&self) -> bool {

@@ -1,9 +1,11 @@
 //! Which message runs next: keys, turns between lanes, batches and retries.
 
+use std::collections::hash_map::Entry;
+
 use tokio::time::Instant;
 
-use super::{BatchTimer, Book, Job, SlotId, Stage, State};
-use crate::{Handback, Message};
+use super::{BatchTimer, Book, Chain, Job, SlotId, Stage, State};
+use crate::{Handback, Message, Settling};
 
 impl<M: Message> Book<M> {
     /// Fills `job`, which must be empty, with what should run next.
@@ -116,7 +118,12 @@ impl<M: Message> Book<M> {
                 if lane.ready.is_empty() {
                     self.turns.push_front(slot.lane);
                 }
-                lane.ready.push_back(id);
+                // One that has been overtaken holds the prefix back.
+                if lane.settling == Settling::ByPrefix && slot.serial < lane.furthest_started {
+                    lane.ready.push_front(id);
+                } else {
+                    lane.ready.push_back(id);
+                }
                 self.ready += 1;
             }
             State::Running => {
@@ -143,8 +150,13 @@ impl<M: Message> Book<M> {
     }
 
     /// Puts a new message behind the others of its key.
-    pub(super) fn link(&mut self, id: SlotId) {
-        if let Some(earlier) = self.slots[id].key.and_then(|key| self.key_tails.insert(key, id)) {
+    pub(super) fn link(&mut self, id: SlotId, key: Option<u64>) {
+        self.slots[id].key = key;
+        let Some(key) = key else { return };
+        let chain = self.keys.entry(key).or_insert(Chain { newest: id, len: 0 });
+        chain.len += 1;
+        let earlier = std::mem::replace(&mut chain.newest, id);
+        if earlier != id {
             self.slots[earlier].later = Some(id);
             self.slots[id].earlier = Some(earlier);
         }
@@ -154,10 +166,12 @@ impl<M: Message> Book<M> {
     pub(super) fn unlink(&mut self, id: SlotId) -> Option<SlotId> {
         let slot = &self.slots[id];
         let (key, earlier, later) = (slot.key?, slot.earlier, slot.later);
+        let Entry::Occupied(mut chain) = self.keys.entry(key) else { return None };
+        chain.get_mut().len -= 1;
         match (earlier, later) {
             (_, Some(later)) => self.slots[later].earlier = earlier,
-            (Some(earlier), None) => drop(self.key_tails.insert(key, earlier)),
-            (None, None) => drop(self.key_tails.remove(&key)),
+            (Some(earlier), None) => chain.get_mut().newest = earlier,
+            (None, None) => drop(chain.remove()),
         }
         let Some(earlier) = earlier else { return later };
         self.slots[earlier].later = later;

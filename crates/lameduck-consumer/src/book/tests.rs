@@ -166,7 +166,7 @@ impl World {
         }
         self.settle();
         assert!(self.book.is_settled() && self.book.is_exhausted());
-        assert!(self.book.key_tails.is_empty() && self.book.turns.is_empty());
+        assert!(self.book.keys.is_empty() && self.book.turns.is_empty());
         assert_eq!((self.book.failing, self.book.lanes.len()), (0, 2));
         let Summary { finished, returned, lost, .. } = self.book.summary;
         assert_eq!(finished + returned + lost, self.delivered.len() as u64);
@@ -180,6 +180,16 @@ impl World {
 const SUCCESS: End = End::Judged(Verdict::Ack);
 const ANY_END: &[End] = &[SUCCESS, SUCCESS, End::Failed, End::Interrupted];
 const ANY_HANDBACK: &[Handback] = &[Handback::Free, Handback::Costly, Handback::Impossible];
+
+#[test]
+fn a_hot_key_leaves_only_a_few_messages_owed() {
+    let mut world = World::new(1, Settling::ByPrefix);
+    let deliver = |key| Event::Deliver { lane: 0, key: Some(key), handback: Handback::Free };
+    (0..100).for_each(|id| world.apply(deliver(if id % 2 == 0 { 0 } else { id })));
+    while world.start() {}
+    world.stop(Phase::Paused);
+    assert_eq!(world.done, (0..8).collect());
+}
 
 proptest! {
     #![proptest_config(Config {
@@ -204,6 +214,22 @@ proptest! {
             let acked = world.told[&note.id] == Outcome::Ack;
             prop_assert!(abandon || acked == world.done.contains(&note.id));
         }
+    }
+
+    #[test]
+    fn left_alone_every_message_gets_its_turn(
+        events in events(ANY_END, &[Handback::Free]),
+        batch_size in 1..3usize,
+    ) {
+        let mut world = World::new(batch_size, Settling::ByPrefix);
+        let stops = |event: &Event| matches!(event, Event::Revoke { .. } | Event::Advance(_));
+        events.into_iter().filter(|event| !stops(event)).for_each(|event| world.apply(event));
+        for _ in 0..2 * world.delivered.len() + 8 {
+            world.apply(Event::Wait);
+            world.start();
+            world.apply(Event::Finish { job: 0, end: SUCCESS });
+        }
+        prop_assert!(world.of_current_lanes().all(|note| world.done.contains(&note.id)));
     }
 
     #[test]
