@@ -18,3 +18,51 @@ services:
       test: ["CMD", "redis-cli", "ping"]
       interval: 1s
       retries: 60
+  kafka:
+    image: apache/kafka:4.2.0
+    ports:
+      - "127.0.0.1:${KAFKA_PORT:-9092}:9092"
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: HOST://:9092,INSIDE://localhost:9094,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:${KAFKA_PORT:-9092},INSIDE://localhost:9094
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: "1"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_NUM_PARTITIONS: "1"
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
+      KAFKA_GROUP_MIN_SESSION_TIMEOUT_MS: "1000"
+      KAFKA_GROUP_CONSUMER_MIN_HEARTBEAT_INTERVAL_MS: "100"
+      KAFKA_GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS: "100"
+      KAFKA_GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS: "6000"
+      KAFKA_GROUP_CONSUMER_SESSION_TIMEOUT_MS: "6000"
+      KAFKA_LOG_CLEANER_BACKOFF_MS: "200"
+      KAFKA_LOG_CLEANER_DEDUPE_BUFFER_SIZE: "2000000"
+    healthcheck:
+      test: ["CMD", "/opt/kafka/bin/kafka-topics.sh", "--bootstrap-server", "localhost:9094", "--list"]
+      interval: 3s
+      timeout: 20s
+      retries: 60
+  mosquitto:
+    image: eclipse-mosquitto:2.0
+    command:
+      - sh
+      - -c
+      - install -m 600 -o mosquitto /dev/null /tmp/users &&
+        printf 'listener 1883\npassword_file /tmp/users\n' | cat /test.conf - >/tmp/conf &&
+        exec mosquitto -c /tmp/conf
+    volumes:
+      - ./tests/brokers/mosquitto.conf:/test.conf:ro
+    ports:
+      - "127.0.0.1:${MQTT_PORT:-1883}:1883"
+    healthcheck:
+      test: ["CMD", "mosquitto_pub", "-t", "health", "-n"]
+      interval: 1s
+      retries: 60
