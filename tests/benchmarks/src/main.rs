@@ -7,6 +7,7 @@ mod engine;
 mod guard;
 mod rabbitmq;
 mod race;
+mod servers;
 mod workload;
 
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ fn main() -> ExitCode {
         let mut bench = race::Bench::new(std::env::args().skip(1).collect());
         guard::rows(&mut bench).await?;
         engine::rows(&mut bench).await?;
+        servers::rows(&mut bench).await?;
         rabbitmq::rows(&mut bench).await?;
         bench.finish()
     })

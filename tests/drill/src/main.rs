@@ -7,6 +7,7 @@ use drill::{Drill, Load, Program, Rig, Stop, Subject, rigs::rabbitmq};
 
 /// Replaces workers under load, and counts what was lost, repeated or cut.
 #[derive(Parser)]
+#[command(after_help = "For gRPC, HTTP and TCP, see `drill servers --help`.")]
 struct Args {
     source: Source,
     #[arg(long, default_value_t = 50)]
@@ -37,6 +38,9 @@ enum Source {
 
 fn main() -> ExitCode {
     drill::main(async || {
+        if std::env::args().nth(1).is_some_and(|first| first == "servers") {
+            return drill::servers::command_line(std::env::args().skip(1)).await;
+        }
         let args = Args::parse();
         let delay = Duration::from_millis(args.delay);
         match args.source {

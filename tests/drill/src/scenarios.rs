@@ -38,6 +38,7 @@ pub(crate) async fn main() -> anyhow::Result<Report> {
             println!("ready");
             block();
         }
+        "whole-service" => crate::servers::whole_service::add(&duck).await?,
         "two-owners" => drop(Lameduck::from_env()?),
         other => bail!("there is no scenario {other:?}"),
     }

@@ -2,8 +2,11 @@
 
 mod balancer;
 mod client;
+mod command_line;
 mod foreign;
+mod handover;
 mod instance;
+pub(crate) mod whole_service;
 
 use std::{
     cell::{Cell, RefCell},
@@ -12,11 +15,13 @@ use std::{
 
 pub use balancer::Balancer;
 pub use client::{Caller, Client, Protocol, call_grpc};
+pub use command_line::command_line;
 use futures_util::future::join_all;
+pub use handover::tcp_handover;
 pub use instance::{Instance, Port};
 use tokio::time::sleep;
 
-use crate::{Exit, Figures, Ledger, Program, patiently, rigs::Leftovers};
+use crate::{Entry, Exit, Figures, Ledger, Program, patiently, rigs::Leftovers};
 
 /// A rolling restart of a server under load. Every restart moves every connection.
 ///
@@ -38,6 +43,8 @@ pub struct ServerDrill {
     pub restarts: usize,
     /// How many calls may be out at a time.
     pub callers: usize,
+    /// Whether jobs take no time and callers never pause.
+    pub back_to_back: bool,
     /// The workers' notice.
     pub notice: Duration,
     /// Added between the callers and the balancer.
@@ -50,11 +57,24 @@ impl ServerDrill {
     /// 16 callers on bare loopback, and a notice of 300 ms.
     pub fn new(program: Program, client: Client, restarts: usize) -> Self {
         let (notice, round_trip) = (Duration::from_millis(300), Duration::ZERO);
-        Self { program, client, restarts, callers: 16, notice, round_trip, seed: 1 }
+        Self {
+            program,
+            client,
+            restarts,
+            callers: 16,
+            back_to_back: false,
+            notice,
+            round_trip,
+            seed: 1,
+        }
     }
 
     /// Runs the drill, and calls `progress` after each restart.
     pub async fn run(&self, progress: impl FnMut(&Exit)) -> anyhow::Result<Figures> {
+        Ok(self.record(progress).await?.0)
+    }
+
+    async fn record(&self, progress: impl FnMut(&Exit)) -> anyhow::Result<(Figures, Vec<Entry>)> {
         let (ledger, balancer) = (Ledger::new()?, Balancer::start(self.round_trip).await?);
         let first = self.start_worker(&ledger, &balancer).await?;
         let caller = Caller::connect(self.client, balancer.address).await?;
@@ -69,23 +89,30 @@ impl ServerDrill {
             let mut random = fastrand::Rng::with_seed(!self.seed ^ number);
             while restarting.get() {
                 let id = calls.replace(calls.get() + 1);
-                // Most are short, since a restart bites between one call and the next.
-                let millis =
-                    if random.u8(..20) == 0 { random.u64(20..=300) } else { random.u64(..5) };
+                let (millis, pause) = self.next_job_and_pause(&mut random);
                 if let Err(error) =
                     patiently("a reply", caller.call(id, millis)).await.and_then(|reply| reply)
                 {
                     failed.borrow_mut().push(format!("{error:#}"));
                 }
-                sleep(Duration::from_millis(random.u64(..20))).await;
+                if pause > 0 {
+                    sleep(Duration::from_millis(pause)).await;
+                }
             }
         }));
         let (last, exits) = tokio::join!(restarts, load).0?;
 
         drop(caller);
         last.process.terminate().await?;
-        let figures = Figures::count(calls.get(), &ledger.entries()?, exits, Leftovers::default());
-        Ok(Figures { failed_calls: Some(failed.take()), ..figures })
+        let entries = ledger.entries()?;
+        let figures = Figures::count(calls.get(), &entries, exits, Leftovers::default());
+        Ok((Figures { failed_calls: Some(failed.take()), ..figures }, entries))
+    }
+
+    /// In milliseconds. Most jobs are short, since a restart bites between one call and the next.
+    fn next_job_and_pause(&self, random: &mut fastrand::Rng) -> (u64, u64) {
+        let job = if random.u8(..20) == 0 { random.u64(20..=300) } else { random.u64(..5) };
+        if self.back_to_back { (0, 0) } else { (job, random.u64(..20)) }
     }
 
     async fn start_worker(&self, ledger: &Ledger, balancer: &Balancer) -> anyhow::Result<Instance> {

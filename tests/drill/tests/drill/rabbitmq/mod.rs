@@ -23,7 +23,7 @@ use crate::support::*;
 /// A memory alarm stops every publisher on the broker, so its test runs alone.
 static BROKER: RwLock<()> = RwLock::const_new(());
 
-async fn share_broker() -> RwLockReadGuard<'static, ()> {
+pub async fn share_broker() -> RwLockReadGuard<'static, ()> {
     BROKER.read().await
 }
 

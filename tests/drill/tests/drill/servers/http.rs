@@ -74,10 +74,6 @@ fn request(path: &str) -> String {
     format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n")
 }
 
-async fn fetch(address: SocketAddr, path: &str) -> Result<String> {
-    read_rest(&mut send(address, format!("GET {path} HTTP/1.0\r\n\r\n")).await?).await
-}
-
 async fn kept_alive(address: SocketAddr) -> Result<TcpStream> {
     let mut caller = send(address, request("/")).await?;
     assert!(!read_until(&mut caller, "hello").await?.contains("connection: close"));
@@ -90,11 +86,6 @@ async fn websocket(
 ) -> Result<tokio_tungstenite::WebSocketStream<TcpStream>> {
     let stream = TcpStream::connect(address).await?;
     Ok(tokio_tungstenite::client_async(format!("ws://{address}{path}"), stream).await?.0)
-}
-
-#[track_caller]
-fn assert_has(response: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| response.contains(part)), "{parts:?} in {response:?}");
 }
 
 #[tokio::test]

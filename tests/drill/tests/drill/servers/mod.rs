@@ -1,5 +1,7 @@
 mod grpc;
 mod http;
+mod processes;
+mod restarts;
 mod tcp;
 mod tls;
 
@@ -59,6 +61,15 @@ async fn read_slowly_while_sending(mut stream: TcpStream, more: &[u8]) -> Result
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
+}
+
+async fn fetch(address: SocketAddr, path: &str) -> Result<String> {
+    read_rest(&mut send(address, format!("GET {path} HTTP/1.0\r\n\r\n")).await?).await
+}
+
+#[track_caller]
+fn assert_has(response: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| response.contains(part)), "{parts:?} in {response:?}");
 }
 
 async fn port_closes(address: SocketAddr) -> Result<()> {
