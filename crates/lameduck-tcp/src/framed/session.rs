@@ -202,21 +202,21 @@ where
         self.cx.is_past_cutoff() || (self.frames.is_between_frames() && !first_is_due)
     }
 
-    /// Refuses the frames that came too late, and says goodbye.
+    /// Counts and refuses the frames that came too late, and says goodbye.
     async fn take_leave(&mut self) -> Result<(), BoxError> {
-        if let Some(refusal) = self.options.refusal.clone() {
-            'input: for _ in 0..LAST_READS {
-                // Lets the runtime hear of what has arrived.
-                yield_now().await;
-                let filled = poll_fn(|task| Poll::Ready(self.frames.poll_fill(task))).await;
-                while let Some(frame) = self.frames.decode().transpose() {
-                    let Ok(frame) = frame else { break 'input };
-                    self.cx.count_returned(1);
+        'input: for _ in 0..LAST_READS {
+            // Lets the runtime hear of what has arrived.
+            yield_now().await;
+            let filled = poll_fn(|task| Poll::Ready(self.frames.poll_fill(task))).await;
+            while let Some(frame) = self.frames.decode().transpose() {
+                let Ok(frame) = frame else { break 'input };
+                self.cx.count_returned(1);
+                if let Some(refusal) = &self.options.refusal {
                     self.frames.encode(refusal(Refused::NeverRan(frame)))?;
                 }
-                if !matches!(filled, Poll::Ready(Ok(true))) {
-                    break;
-                }
+            }
+            if !matches!(filled, Poll::Ready(Ok(true))) {
+                break;
             }
         }
         if let Some(goodbye) = &self.options.goodbye {

@@ -228,6 +228,19 @@ async fn a_callers_deadline_ends_its_handler() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_idle_connection_is_sent_away_and_one_with_a_stream_is_not() -> Result<()> {
+    let (listener, address) = listen().await?;
+    let server = Server::new(listener, routes().0).idle_timeout(Duration::from_millis(300));
+    let service = Service::start(server).await?;
+    let (sender, mut replies) = echo(channel(address)).await?;
+    assert!(read_rest(&mut send(address, PREFACE).await?).await?.ends_with(LAST_GOAWAY));
+    sender.send("still here".to_owned()).await?;
+    assert_eq!(replies.message().await?.as_deref(), Some("still here"));
+    drop(sender);
+    service.stop().await.map(drop)
+}
+
+#[tokio::test]
 async fn interceptors_and_tls_fit() -> Result<()> {
     let ((listener, address), (server, client)) = (listen().await?, tls::configs()?);
     let authenticate = |request: Request<()>| match request.metadata().contains_key("token") {

@@ -11,13 +11,15 @@ use axum::{
     routing::get,
 };
 use futures_util::{StreamExt, stream};
+use hyper_util::{
+    client::legacy::Client,
+    rt::{TokioExecutor, TokioIo},
+};
 use lameduck::{BoxError, ShuttingDown};
-use lameduck_http::{Context, Hosted, Probes, Server};
+use lameduck_http::{Context, Hosted, Probes, Server, hyper};
 use tokio::{net::TcpListener, time::sleep};
 
 use super::*;
-
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 fn app() -> Router {
     let events = || stream::iter([anyhow::Ok(Event::default().data("1"))]).chain(stream::pending());
@@ -190,9 +192,7 @@ async fn callers_that_are_owed_nothing_do_not_hold_the_exit() -> Result<()> {
     assert_eq!(read_rest(&mut silent).await? + &read_rest(&mut idle).await?, "");
     assert_has(&read_rest(&mut half_sent).await?, &["503", "never-ran: true"]);
     assert!(read_rest(&mut events).await?.ends_with("0\r\n\r\n"));
-    // Only this second GOAWAY, with 0 as its last stream, lets a caller retry what it sent late.
-    let last_goaway = "\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0";
-    assert!(read_rest(&mut ignores_pings).await?.ends_with(last_goaway));
+    assert!(read_rest(&mut ignores_pings).await?.ends_with(LAST_GOAWAY));
     Ok(())
 }
 
@@ -206,6 +206,30 @@ async fn a_websocket_counts_until_it_closes() -> Result<()> {
     assert!((450..3000).contains(&drain.as_millis()), "{drain:?}");
     assert!(socket.next().await.unwrap()?.is_close());
     Ok(())
+}
+
+#[tokio::test]
+async fn an_http2_tunnel_counts_until_it_closes() -> Result<()> {
+    let (listener, address) = listen().await?;
+    let tunnel = async |mut request: axum::extract::Request| {
+        let upgrade = hyper::upgrade::on(&mut request);
+        tokio::spawn(async move {
+            let (mut input, mut output) = tokio::io::split(TokioIo::new(upgrade.await?));
+            tokio::io::copy(&mut input, &mut output).await?;
+            anyhow::Ok(output.shutdown().await?)
+        });
+    };
+    let service = Service::start(Server::new(listener, Router::new().fallback(tunnel))).await?;
+    let client = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let connect = axum::http::Request::connect(format!("http://{address}")).body(String::new())?;
+    let mut tunnel = TokioIo::new(hyper::upgrade::on(client.request(connect).await?).await?);
+
+    service.tracker.shut_down();
+    sleep(Duration::from_millis(600)).await;
+    tunnel.write_all(b"well past the cutoff").await?;
+    tunnel.shutdown().await?;
+    assert_eq!(read_rest(&mut tunnel).await?, "well past the cutoff");
+    service.stop().await.map(drop)
 }
 
 #[tokio::test]

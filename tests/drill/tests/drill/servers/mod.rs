@@ -20,6 +20,9 @@ use crate::support::*;
 /// Longer than any test, for those in which no request may come too late.
 const NEVER: Duration = Duration::from_secs(600);
 const LARGE: usize = 2 << 20;
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+/// Only this second GOAWAY, with 0 as its last stream, lets a caller retry what it sent late.
+const LAST_GOAWAY: &str = "\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0";
 
 async fn listen() -> Result<(Listener, SocketAddr)> {
     let listener = Listener::bind("127.0.0.1:0").await?;

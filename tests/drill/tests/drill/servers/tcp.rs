@@ -99,6 +99,17 @@ async fn refusals_tell_what_never_ran_from_what_stopped_part_way() -> Result<()>
 }
 
 #[tokio::test]
+async fn late_frames_are_reported_even_without_a_refusal() -> Result<()> {
+    let (listener, address) = listen().await?;
+    let service = Service::start(lines(listener)).await?;
+    let mut caller = send(address, "await the cutoff\nlate\nlater\n").await?;
+    service.holds(1).await?;
+    assert_eq!(finished_and_returned(&service.stop().await?), (1, 2));
+    assert_eq!(read_rest(&mut caller).await?, "await the cutoff\n");
+    Ok(())
+}
+
+#[tokio::test]
 async fn pipelined_frames_run_side_by_side_and_are_answered_in_order() -> Result<()> {
     const DEPTH: usize = 8;
     let (listener, address) = listen().await?;
