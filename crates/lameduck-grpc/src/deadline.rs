@@ -57,7 +57,7 @@ where
     }
 
     fn call(&mut self, request: Request<hyper::body::Incoming>) -> Self::Future {
-        let timer = timeout_in(request.headers()).map(sleep);
+        let timer = timeout_in(request.headers()).map(sleep).map(Box::pin);
         Deadline { response: self.0.call(request.map(Body::new)), timer }
     }
 }
@@ -66,8 +66,7 @@ pin_project! {
     pub(crate) struct Deadline<F> {
         #[pin]
         response: F,
-        #[pin]
-        timer: Option<Sleep>,
+        timer: Option<Pin<Box<Sleep>>>,
     }
 }
 
@@ -76,12 +75,12 @@ impl<F: Future<Output = Result<Response<Body>, BoxError>>> Future for Deadline<F
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let status = match (this.response.poll(cx), this.timer.as_pin_mut()) {
+        let status = match (this.response.poll(cx), this.timer) {
             (Poll::Ready(Err(error)), _) if !ShuttingDown::is_in(&*error) => {
                 Status::try_from_error(error)?
             }
             (Poll::Pending, Some(timer)) => {
-                ready!(timer.poll(cx));
+                ready!(timer.as_mut().poll(cx));
                 Status::deadline_exceeded("the call's deadline passed")
             }
             (response, _) => return response,

@@ -3,23 +3,28 @@
 use std::{
     future::poll_fn,
     pin::pin,
-    sync::{Arc, Mutex},
+    sync::Arc,
     task::{Poll, ready},
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::{Extensions, Request, Response};
 use http_body::Body;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
-use lameduck::{BoxError, lock};
-use lameduck_tcp::{Connection, Context, internal::DEFAULT_CUTOFF};
+use lameduck::BoxError;
+use lameduck_tcp::{
+    Connection, Context,
+    internal::{DEFAULT_CUTOFF, alarm},
+};
 use tokio::time::{Instant, sleep, timeout};
 use tower::{Service, ServiceExt};
 
 use crate::{
-    TrackFuture, refusal,
+    TrackFuture,
+    body::Chunks,
+    refusal,
     server::Options,
     wire::{Traffic, Wire},
 };
@@ -61,35 +66,36 @@ where
     B: Body<Error: Into<BoxError>> + Send + 'static,
 {
     let cx = connection.context().clone();
-    let traffic = Arc::<Mutex<Traffic>>::default();
+    let traffic = Arc::<Traffic>::default();
     let mut extensions = Extensions::new();
     options.on_connect.iter().for_each(|add| add(&connection, &mut extensions));
 
     let service = service_fn({
         let (cx, traffic) = (cx.clone(), Arc::clone(&traffic));
-        move |request| {
-            let admitting = (!lock(&traffic).is_leaving()).then_some(&cx);
-            TrackFuture::new(admitting, request, |mut request| {
-                if !extensions.is_empty() {
-                    request.extensions_mut().extend(extensions.clone());
-                }
-                #[cfg(feature = "axum")]
-                if let Some(peer) = cx.peer_addr() {
-                    request.extensions_mut().insert(axum::extract::ConnectInfo(peer));
-                }
-                service.clone().oneshot(request)
-            })
+        move |mut request: Request<Incoming>| {
+            traffic.note_answer();
+            if !extensions.is_empty() {
+                let own = std::mem::replace(request.extensions_mut(), extensions.clone());
+                request.extensions_mut().extend(own);
+            }
+            let admitting = (!traffic.is_leaving()).then_some(&cx);
+            // Boxed, or an HTTP/2 stream's task is large enough for copying it to show.
+            let call = |request| Box::pin(service.clone().oneshot(request));
+            TrackFuture::new(admitting, request, call).map_ok(|response| response.map(Chunks::new))
         }
     });
     let wire = TokioIo::new(Wire { connection, traffic: Arc::clone(&traffic) });
     let mut http = pin!(options.protocols.serve_connection_with_upgrades(wire, service));
 
     let stopping = cx.stopping();
+    let reason = alarm(async {
+        let timed_out = timed_out(&cx, &traffic, &options);
+        stopping.run_until_cancelled(timed_out).await.unwrap_or(Reason::Paused)
+    });
     let reason = tokio::select! {
         biased;
         ended = &mut http => return ended,
-        () = stopping.cancelled() => Reason::Paused,
-        reason = timed_out(&cx, &traffic, &options) => reason,
+        reason = reason => reason,
     };
 
     // A request may be on its way. HTTP/2 is sent GOAWAY. HTTP/1 has no such thing, and closing an
@@ -97,7 +103,7 @@ where
     let cutoff = async {
         match reason {
             Reason::Paused => cx.cutoff().await,
-            Reason::Idle if lock(&traffic).is_http2() => sleep(DEFAULT_CUTOFF).await,
+            Reason::Idle if traffic.is_http2() => sleep(DEFAULT_CUTOFF).await,
             Reason::Idle | Reason::SlowHead => {}
         }
     };
@@ -108,7 +114,7 @@ where
             if let Poll::Ready(ended) = http.as_mut().poll(task) {
                 return Poll::Ready(Some(ended));
             }
-            if told || !lock(&traffic).is_http2() {
+            if told || !traffic.is_http2() {
                 break;
             }
             told = true;
@@ -116,38 +122,42 @@ where
         }
         past_cutoff |= cutoff.as_mut().poll(task).is_ready();
         ready!(cx.poll_idle(task));
-        if past_cutoff && !lock(&traffic).write_blocked { Poll::Ready(None) } else { Poll::Pending }
+        if past_cutoff && !traffic.is_write_blocked() { Poll::Ready(None) } else { Poll::Pending }
     });
     if let Some(ended) = ended.await {
         return ended;
     }
 
-    lock(&traffic).say_farewell(match reason {
+    traffic.say_farewell(match reason {
         Reason::SlowHead => refusal::head_too_slow,
         Reason::Paused | Reason::Idle => refusal::head_too_late,
     });
     timeout(FAREWELL, http).await?
 }
 
-/// Wakes only when a limit could have been reached, so that a request costs no timer.
-async fn timed_out(cx: &Context, traffic: &Mutex<Traffic>, options: &Options) -> Reason {
+/// Looks at the connection now and then, so that a request costs neither a timer nor a timestamp.
+async fn timed_out(cx: &Context, traffic: &Traffic, options: &Options) -> Reason {
     let Options { header_read_timeout, idle_timeout, .. } = *options;
-    let longest_nap = header_read_timeout.min(idle_timeout);
-    let mut nap = longest_nap;
+    let longest_nap = header_read_timeout.min(idle_timeout / 4);
+    let (mut nap, mut last_seen, mut idle_since) = (longest_nap, Some(0), Instant::now());
     loop {
         sleep(nap).await;
         nap = longest_nap;
-        let traffic = lock(traffic);
-        let Some(idle_since) = cx.idle_since().filter(|_| !traffic.write_blocked) else { continue };
-        let left = |allowed: Duration, since: Instant| allowed.saturating_sub(since.elapsed());
-        let (left, reason) = match traffic.head_began() {
-            Some(began) => (left(header_read_timeout, began.max(idle_since)), Reason::SlowHead),
-            None if traffic.is_silent() => (left(longest_nap, idle_since), Reason::Idle),
-            None => (left(idle_timeout, idle_since), Reason::Idle),
-        };
-        if left.is_zero() {
-            return reason;
+        let seen = cx.idle_after().filter(|_| !traffic.is_write_blocked());
+        if std::mem::replace(&mut last_seen, seen) != seen {
+            idle_since = Instant::now();
         }
-        nap = nap.min(left);
+        let (allowed, since, reason) = match traffic.head_began() {
+            _ if seen.is_none() => continue,
+            Some(began) => (header_read_timeout, began, Reason::SlowHead),
+            None if traffic.is_silent() => {
+                (header_read_timeout.min(idle_timeout), idle_since, Reason::Idle)
+            }
+            None => (idle_timeout, idle_since, Reason::Idle),
+        };
+        match allowed.saturating_sub(since.elapsed()) {
+            Duration::ZERO => return reason,
+            left => nap = nap.min(left),
+        }
     }
 }

@@ -79,8 +79,8 @@ impl<S> Server<S> {
         self
     }
 
-    /// How long a connection may have no request. The default is 15 minutes. Keep it above your
-    /// load balancer's, or closing will race the requests that it sends.
+    /// How long a connection may have no request, to within a quarter more. The default is 15
+    /// minutes. Keep it above your load balancer's, or closing will race what it sends.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.options.idle_timeout = timeout;
         self
@@ -100,6 +100,17 @@ impl<S> Server<S> {
     ) -> Self {
         self.options.on_connect.push(Arc::new(add));
         self
+    }
+
+    /// Lets handlers extract `ConnectInfo<SocketAddr>`, as axum's
+    /// `into_make_service_with_connect_info` does.
+    #[cfg(feature = "axum")]
+    pub fn connect_info(self) -> Self {
+        self.on_connect(|connection, extensions| {
+            if let Some(peer) = connection.context().peer_addr() {
+                extensions.insert(axum::extract::ConnectInfo(peer));
+            }
+        })
     }
 
     /// Changes the listener and the service, for a protocol that is built on this one.

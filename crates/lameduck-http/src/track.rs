@@ -9,7 +9,10 @@ use std::{
     task::{self, Poll, ready},
 };
 
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header::CONNECTION};
+use http::{
+    HeaderValue, Method, Request, Response, StatusCode, Version, header::CONNECTION,
+    uri::PathAndQuery,
+};
 use http_body::Body;
 use lameduck::{BoxError, ShuttingDown};
 use pin_project_lite::pin_project;
@@ -31,11 +34,12 @@ pin_project! {
 }
 
 /// Leaves out the query, which may hold credentials.
-struct Name(Method, Uri);
+struct Name(Method, Option<PathAndQuery>);
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.20} {:.200}", self.0.as_str(), self.1.path())
+        write!(f, "{:.20}", self.0.as_str())?;
+        self.1.iter().try_for_each(|target| write!(f, " {:.200}", target.path()))
     }
 }
 
@@ -56,7 +60,7 @@ impl<F> TrackFuture<F> {
         match connection {
             Some(connection) if connection.is_past_cutoff() => connection.count_returned(1),
             Some(connection) => {
-                let name = Name(request.method().clone(), request.uri().clone());
+                let name = Name(request.method().clone(), request.uri().path_and_query().cloned());
                 let cx = Context(Arc::new(connection.begin(name)));
                 request.extensions_mut().insert(cx.clone());
                 (this.request, this.response) = (Some(cx), Some(call(request)));

@@ -3,7 +3,10 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
     task::{Context, Poll, ready},
 };
 
@@ -23,67 +26,91 @@ const SHUTDOWN_PONG: &[u8] = b"\0\0\x08\x06\x01\0\0\0\0\x0b\x7b\xa2\xf0\x8b\x9b\
 
 pub(crate) struct Wire {
     pub(crate) connection: Connection,
-    pub(crate) traffic: Arc<Mutex<Traffic>>,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
+/// Only the connection's task uses it. The atomics are there to make that task `Send`, without
+/// a lock for each read and write.
 #[derive(Default)]
 pub(crate) struct Traffic {
     /// How much of the preface the input began with, until it turns out to be something else.
-    preface_seen: usize,
-    is_http1: bool,
-    /// When input first came that nothing has been written since.
-    unanswered_since: Option<Instant>,
-    pub(crate) write_blocked: bool,
+    preface_seen: AtomicUsize,
+    is_http1: AtomicBool,
+    /// Whether input has come that has led to no request and no output.
+    unanswered: AtomicBool,
+    /// Whether the rest of that input has been waited for, which only then is worth a timestamp.
+    stalled: AtomicBool,
+    stalled_at: Mutex<Option<Instant>>,
+    write_blocked: AtomicBool,
     /// Once set, the socket is no longer read.
-    farewell: Option<Bytes>,
+    farewell: OnceLock<Mutex<Bytes>>,
 }
 
 impl Traffic {
     pub(crate) fn is_http2(&self) -> bool {
-        self.preface_seen == HTTP2_PREFACE.len()
+        self.preface_seen.load(Relaxed) == HTTP2_PREFACE.len()
     }
 
     pub(crate) fn is_silent(&self) -> bool {
-        self.preface_seen == 0 && !self.is_http1
+        self.preface_seen.load(Relaxed) == 0 && !self.is_http1.load(Relaxed)
+    }
+
+    pub(crate) fn is_write_blocked(&self) -> bool {
+        self.write_blocked.load(Relaxed)
     }
 
     /// While no request is in hand: when the head of the next began to arrive.
     pub(crate) fn head_began(&self) -> Option<Instant> {
-        self.unanswered_since.filter(|_| !self.is_http2())
+        lock(&self.stalled_at).filter(|_| self.stalled.load(Relaxed) && !self.is_http2())
     }
 
     /// Makes hyper close the connection. `answer` is for an HTTP/1 request that has begun.
-    pub(crate) fn say_farewell(&mut self, answer: fn() -> String) {
-        self.farewell = Some(match self.head_began() {
-            Some(_) => answer().into(),
-            None if self.is_http2() => SHUTDOWN_PONG.into(),
-            None => Bytes::new(),
+    pub(crate) fn say_farewell(&self, answer: fn() -> String) {
+        self.farewell.get_or_init(|| {
+            Mutex::new(match self.head_began() {
+                Some(_) => answer().into(),
+                None if self.is_http2() => SHUTDOWN_PONG.into(),
+                None => Bytes::new(),
+            })
         });
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
-        self.farewell.is_some()
+        self.farewell.get().is_some()
     }
 
-    fn note_input(&mut self, input: &[u8]) {
+    /// The input so far is accounted for.
+    pub(crate) fn note_answer(&self) {
+        self.unanswered.store(false, Relaxed);
+        self.stalled.store(false, Relaxed);
+    }
+
+    fn note_input(&self, input: &[u8]) {
         if input.is_empty() || self.is_http2() {
             return;
         }
-        self.unanswered_since.get_or_insert_with(Instant::now);
-        if !self.is_http1 {
-            let expected = &HTTP2_PREFACE[self.preface_seen..];
-            let count = expected.len().min(input.len());
-            self.is_http1 = expected[..count] != input[..count];
-            self.preface_seen = if self.is_http1 { 0 } else { self.preface_seen + count };
+        self.unanswered.store(true, Relaxed);
+        if !self.is_http1.load(Relaxed) {
+            let seen = self.preface_seen.load(Relaxed);
+            let count = input.len().min(HTTP2_PREFACE.len() - seen);
+            let is_http1 = !HTTP2_PREFACE[seen..].starts_with(&input[..count]);
+            self.is_http1.store(is_http1, Relaxed);
+            self.preface_seen.store(if is_http1 { 0 } else { seen + count }, Relaxed);
+        }
+    }
+
+    fn note_wait(&self) {
+        if self.unanswered.load(Relaxed) && !self.stalled.load(Relaxed) {
+            self.stalled.store(true, Relaxed);
+            *lock(&self.stalled_at) = Some(Instant::now());
         }
     }
 }
 
 impl Wire {
     fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        let mut traffic = lock(&self.traffic);
-        traffic.write_blocked = written.is_pending();
-        traffic.unanswered_since = None;
+        self.traffic.write_blocked.store(written.is_pending(), Relaxed);
+        self.traffic.note_answer();
         written
     }
 }
@@ -96,31 +123,31 @@ impl AsyncRead for Wire {
     ) -> Poll<io::Result<()>> {
         let Self { connection, traffic } = self.get_mut();
         let mut connection = Pin::new(connection);
-        let mut traffic = lock(traffic);
-        let is_http2 = traffic.is_http2();
-        match &mut traffic.farewell {
-            None => {
-                let before = buf.filled().len();
-                ready!(connection.poll_read(cx, buf))?;
-                traffic.note_input(&buf.filled()[before..]);
+        let Some(farewell) = traffic.farewell.get() else {
+            let before = buf.filled().len();
+            let read = connection.poll_read(cx, buf);
+            match read {
+                Poll::Ready(_) => traffic.note_input(&buf.filled()[before..]),
+                Poll::Pending => traffic.note_wait(),
             }
+            return read;
+        };
+
+        let mut farewell = lock(farewell);
+        if traffic.is_http2() {
+            let count = farewell.len().min(buf.remaining());
+            buf.put_slice(&farewell.split_to(count));
             // No waker is needed: h2 closes on its own now, or is dropped.
-            Some(pong) if is_http2 && pong.is_empty() => return Poll::Pending,
-            Some(pong) if is_http2 => {
-                buf.put_slice(&pong.split_to(pong.len().min(buf.remaining())))
-            }
-            Some(answer) => {
-                while !answer.is_empty() {
-                    match ready!(connection.as_mut().poll_write(cx, answer))? {
-                        0 => break,
-                        count => answer.advance(count),
-                    }
-                }
-                // To hyper, this is the end of the input.
-                ready!(connection.poll_flush(cx))?;
+            return if count == 0 { Poll::Pending } else { Poll::Ready(Ok(())) };
+        }
+        while !farewell.is_empty() {
+            match ready!(connection.as_mut().poll_write(cx, &farewell))? {
+                0 => break,
+                count => farewell.advance(count),
             }
         }
-        Poll::Ready(Ok(()))
+        // To hyper, this is the end of the input.
+        connection.poll_flush(cx)
     }
 }
 
@@ -152,7 +179,7 @@ impl AsyncWrite for Wire {
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // TLS takes a write at once, and blocks here.
         let flushed = Pin::new(&mut self.connection).poll_flush(cx);
-        lock(&self.traffic).write_blocked = flushed.is_pending();
+        self.traffic.write_blocked.store(flushed.is_pending(), Relaxed);
         flushed
     }
 

@@ -52,7 +52,7 @@ pub(crate) struct Page {
 
 struct Work {
     in_hand: Slab<(Box<dyn Display + Send>, Instant)>,
-    last_ended: Instant,
+    ended: u64,
     awaits_idle: Option<Waker>,
 }
 
@@ -60,7 +60,7 @@ impl Intake {
     /// Opens a page for one connection.
     pub fn admit(&self, peer: Option<SocketAddr>) -> Context {
         let opened = Instant::now();
-        let work = Mutex::new(Work { in_hand: Slab::new(), last_ended: opened, awaits_idle: None });
+        let work = Mutex::new(Work { in_hand: Slab::new(), ended: 0, awaits_idle: None });
         let page = Arc::new(Page { peer, opened, finished: 0.into(), returned: 0.into(), work });
         let page_number = lock(&self.shared.book).open.insert(Arc::clone(&page));
         let stopping = self.shared.stopping.child_token();
@@ -132,11 +132,11 @@ impl Context {
         self.0.page.returned.fetch_add(requests, Relaxed);
     }
 
-    /// When the last ticket ended, unless one is out.
+    /// How many tickets have ended, unless one is out.
     #[doc(hidden)]
-    pub fn idle_since(&self) -> Option<Instant> {
+    pub fn idle_after(&self) -> Option<u64> {
         let work = lock(&self.0.page.work);
-        work.in_hand.is_empty().then_some(work.last_ended)
+        work.in_hand.is_empty().then_some(work.ended)
     }
 
     /// Ready when no ticket is out. Only one task may wait.
@@ -209,12 +209,10 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut work = lock(&self.cx.0.page.work);
         let _name = work.in_hand.remove(self.line);
-        let waiter = work.in_hand.is_empty().then(|| {
-            work.last_ended = Instant::now();
-            work.awaits_idle.take()
-        });
+        work.ended += 1;
+        let waiter = if work.in_hand.is_empty() { work.awaits_idle.take() } else { None };
         drop(work);
-        if let Some(Some(waiter)) = waiter {
+        if let Some(waiter) = waiter {
             waiter.wake();
         }
     }

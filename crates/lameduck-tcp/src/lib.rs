@@ -27,6 +27,7 @@
 //! ```
 
 mod accept;
+mod alarm;
 mod connection;
 mod context;
 mod framed;
@@ -48,6 +49,7 @@ pub use tokio_util::codec;
 pub mod internal {
     pub use crate::{
         accept::serve,
+        alarm::alarm,
         context::WeakContext,
         ledger::{DEFAULT_CUTOFF, Intake, Ledger, Once},
     };

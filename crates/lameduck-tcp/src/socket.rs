@@ -8,7 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -36,6 +36,8 @@ pub(crate) struct Socket {
     /// There until the drop.
     lent: Option<(Used, oneshot::Sender<Used>)>,
     cut: Arc<Cut>,
+    /// A copy of what `cut.reader` has, since registering it again is not free.
+    reader: Option<Waker>,
     owes_fin: bool,
 }
 
@@ -95,7 +97,12 @@ impl Socket {
         let (give_back, back) = oneshot::channel();
         let used = Used { stream, input_ended: false, last_bulk_write: None, written: 0 };
         let cut = Arc::<Cut>::default();
-        let socket = Self { lent: Some((used, give_back)), cut: Arc::clone(&cut), owes_fin: false };
+        let socket = Self {
+            lent: Some((used, give_back)),
+            cut: Arc::clone(&cut),
+            reader: None,
+            owes_fin: false,
+        };
         (socket, Loan { back, cut })
     }
 
@@ -143,7 +150,10 @@ impl AsyncRead for Socket {
         }
         let (used, room) = (self.used()?, buf.remaining());
         let Poll::Ready(read) = Pin::new(&mut used.stream).poll_read(cx, buf) else {
-            self.cut.reader.register(cx.waker());
+            if !self.reader.as_ref().is_some_and(|reader| reader.will_wake(cx.waker())) {
+                self.reader = Some(cx.waker().clone());
+                self.cut.reader.register(cx.waker());
+            }
             return self.used().map_or_else(|cut| Poll::Ready(Err(cut)), |_| Poll::Pending);
         };
         used.input_ended |= read.is_err() || (room > 0 && buf.remaining() == room);
@@ -183,7 +193,7 @@ impl AsyncWrite for Socket {
         }
         // After a FIN the kernel no longer tells when the rest has left, so it waits for the drop.
         // A protocol that half-closes reads next, and sends it that way.
-        self.owes_fin = true;
+        (self.owes_fin, self.reader) = (true, None);
         self.cut.reader.wake();
         Poll::Ready(Ok(()))
     }

@@ -46,11 +46,21 @@ impl Bench {
 
     /// Races the first runner, which is lameduck, against the others.
     pub async fn race(&mut self, row: &str, runners: &[Runner<'_>]) -> anyhow::Result<()> {
+        self.race_for(ROUNDS, row, runners).await
+    }
+
+    /// The same with more rounds, for runners that are only a few percent apart.
+    pub async fn race_for(
+        &mut self,
+        rounds: usize,
+        row: &str,
+        runners: &[Runner<'_>],
+    ) -> anyhow::Result<()> {
         if !self.wants(row) {
             return Ok(());
         }
         let mut samples = vec![Vec::new(); runners.len()];
-        for round in 0..ROUNDS {
+        for round in 0..rounds {
             // Each round starts with another runner, so that none always follows the same one.
             for index in (0..runners.len()).map(|turn| (round + turn) % runners.len()) {
                 samples[index].push(runners[index].1().await?);
@@ -64,7 +74,7 @@ impl Bench {
         }
         let best_peer =
             |round: usize| samples[1..].iter().map(|s| s[round].per_second).fold(0.0, f64::max);
-        let ratios = (0..ROUNDS).map(|round| samples[0][round].per_second / best_peer(round));
+        let ratios = (0..rounds).map(|round| samples[0][round].per_second / best_peer(round));
         self.record(row, median(ratios));
         Ok(())
     }

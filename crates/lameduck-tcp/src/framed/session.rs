@@ -14,7 +14,7 @@ use tokio::{io::AsyncWriteExt, task::yield_now};
 use tokio_util::codec::{Decoder, Encoder};
 
 use super::{Options, Refused, frames::Frames, pipeline::Pipeline};
-use crate::{Connection, Context, Ticket};
+use crate::{Connection, Context, Ticket, alarm::alarm};
 
 /// How often the last look for late frames may read, so that a flood cannot hold the exit.
 const LAST_READS: usize = 16;
@@ -80,7 +80,7 @@ where
     pub(super) async fn run(mut self) -> Result<(), BoxError> {
         let cx = self.cx.clone();
         // Wakes the task at the pause, and again at the cutoff.
-        let mut alarm = pin!(cx.cutoff().fuse());
+        let mut alarm = pin!(alarm(cx.cutoff()).fuse());
         poll_fn(|task| {
             let _ = alarm.as_mut().poll(task);
             self.poll_serve(task)

@@ -10,40 +10,41 @@ use drill::{
     Program, Subject,
     servers::{Protocol, tcp_handover},
 };
-use futures_util::{SinkExt, StreamExt, future::try_join_all};
+use futures_util::{StreamExt, future::try_join_all};
 use lameduck::{Lameduck, ShutdownGate};
 use lameduck_grpc::{
     Routes,
     tonic::{self, transport::server::TcpIncoming},
 };
 use tokio::{net::TcpListener, runtime, sync::oneshot, task::spawn_blocking};
-use tokio_util::codec::{Framed, LinesCodec};
+use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
 use crate::race::{Bench, Sample, Stopwatch, runner};
 
+const ROUNDS: usize = 41;
 const CONNECTIONS: u64 = 32;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
-    for (row, depth, calls) in [("tcp-one-by-one", 1, 4_000), ("tcp-pipelined", 64, 200)] {
+    for (row, depth, calls) in [("tcp-one-by-one", 1, 600), ("tcp-pipelined", 64, 300)] {
         let caller = move |address| callers::tcp(address, depth, calls);
         let runners = [
             runner("lameduck", || time(lameduck_tcp, caller)),
             runner("a framed Tokio loop", || time(framed_loop, caller)),
         ];
-        bench.race(row, &runners).await?;
+        bench.race_for(ROUNDS, row, &runners).await?;
     }
-    let caller = |address| callers::http(address, 3_000);
+    let caller = |address| callers::http(address, 500);
     let runners = [
         runner("lameduck", || time(lameduck_http, caller)),
         runner("axum::serve", || time(bare_axum, caller)),
     ];
-    bench.race("http", &runners).await?;
-    let caller = |address| callers::grpc(address, 4, 400);
+    bench.race_for(ROUNDS, "http", &runners).await?;
+    let caller = |address| callers::grpc(address, 4, 150);
     let runners = [
         runner("lameduck", || time(lameduck_grpc, caller)),
         runner("tonic's server", || time(bare_tonic, caller)),
     ];
-    bench.race("grpc", &runners).await?;
+    bench.race_for(ROUNDS, "grpc", &runners).await?;
 
     for protocol in [Protocol::Tcp, Protocol::Http, Protocol::Grpc] {
         idle::row(bench, protocol).await?;
@@ -100,14 +101,13 @@ async fn lameduck_tcp(listener: TcpListener) -> anyhow::Result<()> {
 
 async fn framed_loop(listener: TcpListener) -> anyhow::Result<()> {
     loop {
-        let (stream, _) = listener.accept().await?;
+        let (mut stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
         tokio::spawn(async move {
-            let mut lines = Framed::new(stream, LinesCodec::new());
-            while let Some(line) = lines.next().await {
-                lines.send(line?).await?;
-            }
-            anyhow::Ok(())
+            let (input, output) = stream.split();
+            // This flushes only when no line is waiting. A `send` for each is far slower.
+            let lines = FramedRead::new(input, LinesCodec::new());
+            lines.forward(FramedWrite::new(output, LinesCodec::new())).await
         });
     }
 }

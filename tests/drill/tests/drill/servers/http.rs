@@ -95,7 +95,7 @@ async fn the_notice_fails_readiness_and_asks_callers_to_close() -> Result<()> {
     let (listener, address) = listen().await?;
     let duck = with_an_endless_notice()?;
     let app = app().merge(Probes::new(duck.tracker()).router());
-    let service = Service::start_with(duck, Server::new(listener, app)).await?;
+    let service = Service::start_with(duck, Server::new(listener, app).connect_info()).await?;
     assert_has(&fetch(address, "/readyz").await?, &["200 OK"]);
     let mut caller = kept_alive(address).await?;
 
