@@ -1,4 +1,5 @@
 use std::{
+    marker::PhantomData,
     pin::Pin,
     task::{self, Poll, ready},
 };
@@ -12,18 +13,20 @@ use crate::Context;
 pin_project! {
     /// A response body that keeps its request counted until the last byte is written.
     #[derive(Debug)]
-    pub struct TrackedBody<B> {
+    pub struct TrackedBody<B, Data = Bytes> {
         #[pin]
         body: Option<B>,
         // Until the body has ended.
         request: Option<Context>,
         // Until the body is dropped, which is after its trailers are on their way.
         ended: Option<Context>,
+        data: PhantomData<fn() -> Data>,
     }
 }
 
 /// A chunk can wait long for the caller's flow control after the body is gone.
-pub(crate) struct Chunk {
+#[derive(Debug)]
+pub struct Chunk {
     bytes: Bytes,
     _request: Context,
 }
@@ -48,18 +51,43 @@ impl Buf for Chunk {
     }
 }
 
-type Polled<Data, Error> = Poll<Option<Result<Frame<Data>, Error>>>;
+/// For a layer, whose server wants `Bytes`. hyper itself takes a chunk without this allocation.
+impl From<Chunk> for Bytes {
+    fn from(chunk: Chunk) -> Self {
+        Self::from_owner(chunk)
+    }
+}
 
-impl<B: Body> TrackedBody<B> {
+impl<B: Body, Data> TrackedBody<B, Data> {
     pub(crate) fn new(body: B, request: Context) -> Self {
         if body.is_end_stream() {
             request.connection().count_finished(1);
-            return Self { body: Some(body), request: None, ended: Some(request) };
+            return Self {
+                body: Some(body),
+                request: None,
+                ended: Some(request),
+                data: PhantomData,
+            };
         }
-        Self { body: Some(body), request: Some(request), ended: None }
+        Self { body: Some(body), request: Some(request), ended: None, data: PhantomData }
     }
+}
 
-    fn poll_chunk(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Polled<Chunk, B::Error> {
+/// An empty body that counts nothing.
+impl<B, Data> Default for TrackedBody<B, Data> {
+    fn default() -> Self {
+        Self { body: None, request: None, ended: None, data: PhantomData }
+    }
+}
+
+impl<B: Body, Data: Buf + From<Chunk>> Body for TrackedBody<B, Data> {
+    type Data = Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        task: &mut task::Context<'_>,
+    ) -> Poll<Option<Result<Frame<Data>, B::Error>>> {
         let this = self.project();
         let (Some(mut body), Some(request)) = (this.body.as_pin_mut(), &this.request) else {
             return Poll::Ready(None);
@@ -67,7 +95,7 @@ impl<B: Body> TrackedBody<B> {
         let frame = ready!(body.as_mut().poll_frame(task)?).map(|frame| {
             frame.map_data(|mut data| {
                 let bytes = data.copy_to_bytes(data.remaining());
-                Chunk { bytes, _request: request.clone() }
+                Chunk { bytes, _request: request.clone() }.into()
             })
         });
         if frame.as_ref().is_none_or(Frame::is_trailers) || body.is_end_stream() {
@@ -76,22 +104,6 @@ impl<B: Body> TrackedBody<B> {
         }
         Poll::Ready(frame.map(Ok))
     }
-}
-
-/// An empty body that counts nothing.
-impl<B> Default for TrackedBody<B> {
-    fn default() -> Self {
-        Self { body: None, request: None, ended: None }
-    }
-}
-
-impl<B: Body> Body for TrackedBody<B> {
-    type Data = Bytes;
-    type Error = B::Error;
-
-    fn poll_frame(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Polled<Bytes, B::Error> {
-        self.poll_chunk(task).map_ok(|frame| frame.map_data(Bytes::from_owner))
-    }
 
     fn is_end_stream(&self) -> bool {
         self.body.as_ref().is_none_or(Body::is_end_stream)
@@ -99,36 +111,5 @@ impl<B: Body> Body for TrackedBody<B> {
 
     fn size_hint(&self) -> SizeHint {
         self.body.as_ref().map_or_else(|| SizeHint::with_exact(0), Body::size_hint)
-    }
-}
-
-pin_project! {
-    /// The same body for hyper itself, which needs no `Bytes` to be allocated around a chunk.
-    pub(crate) struct Chunks<B> {
-        #[pin]
-        body: TrackedBody<B>,
-    }
-}
-
-impl<B> Chunks<B> {
-    pub(crate) fn new(body: TrackedBody<B>) -> Self {
-        Self { body }
-    }
-}
-
-impl<B: Body> Body for Chunks<B> {
-    type Data = Chunk;
-    type Error = B::Error;
-
-    fn poll_frame(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Polled<Chunk, B::Error> {
-        self.project().body.poll_chunk(task)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }

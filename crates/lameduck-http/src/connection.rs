@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{Extensions, Request, Response};
 use http_body::Body;
 use hyper::{body::Incoming, service::service_fn};
@@ -23,7 +23,7 @@ use tower::{Service, ServiceExt};
 
 use crate::{
     TrackFuture,
-    body::Chunks,
+    body::Chunk,
     refusal,
     server::Options,
     wire::{Traffic, Wire},
@@ -81,7 +81,7 @@ where
             let admitting = (!traffic.is_leaving()).then_some(&cx);
             // Boxed, or an HTTP/2 stream's task is large enough for copying it to show.
             let call = |request| Box::pin(service.clone().oneshot(request));
-            TrackFuture::new(admitting, request, call).map_ok(|response| response.map(Chunks::new))
+            TrackFuture::<_, Chunk>::new(admitting, request, call)
         }
     });
     let wire = TokioIo::new(Wire { connection, traffic: Arc::clone(&traffic) });

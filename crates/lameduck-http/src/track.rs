@@ -4,15 +4,14 @@ use std::{
     any::Any,
     error::Error,
     fmt,
+    marker::PhantomData,
     pin::Pin,
     sync::Arc,
     task::{self, Poll, ready},
 };
 
-use http::{
-    HeaderValue, Method, Request, Response, StatusCode, Version, header::CONNECTION,
-    uri::PathAndQuery,
-};
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header::CONNECTION};
 use http_body::Body;
 use lameduck::{BoxError, ShuttingDown};
 use pin_project_lite::pin_project;
@@ -22,7 +21,7 @@ use crate::{Context, TrackedBody, refusal::Dialect, upgrade};
 pin_project! {
     /// The response to a tracked request.
     #[derive(Debug)]
-    pub struct TrackFuture<F> {
+    pub struct TrackFuture<F, Data = Bytes> {
         // Neither is there for a refused request.
         #[pin]
         response: Option<F>,
@@ -30,20 +29,24 @@ pin_project! {
         dialect: Dialect,
         is_http1: bool,
         is_connect: bool,
+        data: PhantomData<fn() -> Data>,
     }
 }
 
-/// Leaves out the query, which may hold credentials.
-struct Name(Method, Option<PathAndQuery>);
+/// A method and a path. The query is left out, since it may hold credentials.
+struct Name<'a>(&'a str, &'a str);
 
-impl fmt::Display for Name {
+impl fmt::Display for Name<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.20}", self.0.as_str())?;
-        self.1.iter().try_for_each(|target| write!(f, " {:.200}", target.path()))
+        const LONGEST: usize = 200;
+        [self.0, " ", self.1].into_iter().try_for_each(|part| match part.len() {
+            ..=LONGEST => f.write_str(part),
+            _ => write!(f, "{part:.LONGEST$}..."),
+        })
     }
 }
 
-impl<F> TrackFuture<F> {
+impl<F, Data> TrackFuture<F, Data> {
     /// Passes the request to `call`, unless its connection is gone or past the cutoff.
     pub(crate) fn new<B>(
         connection: Option<&lameduck_tcp::Context>,
@@ -56,11 +59,12 @@ impl<F> TrackFuture<F> {
             dialect: Dialect::of(&request),
             is_http1: request.version() < Version::HTTP_2,
             is_connect: request.method() == Method::CONNECT,
+            data: PhantomData,
         };
         match connection {
             Some(connection) if connection.is_past_cutoff() => connection.count_returned(1),
             Some(connection) => {
-                let name = Name(request.method().clone(), request.uri().path_and_query().cloned());
+                let name = Name(request.method().as_str(), request.uri().path());
                 let cx = Context(Arc::new(connection.begin(name)));
                 request.extensions_mut().insert(cx.clone());
                 (this.request, this.response) = (Some(cx), Some(call(request)));
@@ -71,13 +75,13 @@ impl<F> TrackFuture<F> {
     }
 }
 
-impl<F, B, E> Future for TrackFuture<F>
+impl<F, B, E, Data> Future for TrackFuture<F, Data>
 where
     F: Future<Output = Result<Response<B>, E>>,
     B: Body,
     E: 'static,
 {
-    type Output = Result<Response<TrackedBody<B>>, E>;
+    type Output = Result<Response<TrackedBody<B, Data>>, E>;
 
     fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();

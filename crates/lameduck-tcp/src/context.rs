@@ -1,5 +1,5 @@
 use std::{
-    fmt::{self, Display},
+    fmt::{self, Display, Write},
     net::SocketAddr,
     sync::{
         Arc, Mutex, Weak,
@@ -50,8 +50,11 @@ pub(crate) struct Page {
     work: Mutex<Work>,
 }
 
+#[derive(Default)]
 struct Work {
-    in_hand: Slab<(Box<dyn Display + Send>, Instant)>,
+    in_hand: Slab<(String, Instant)>,
+    /// The names of tickets that have ended, to be written over.
+    spare_names: Vec<String>,
     ended: u64,
     awaits_idle: Option<Waker>,
 }
@@ -60,7 +63,7 @@ impl Intake {
     /// Opens a page for one connection.
     pub fn admit(&self, peer: Option<SocketAddr>) -> Context {
         let opened = Instant::now();
-        let work = Mutex::new(Work { in_hand: Slab::new(), ended: 0, awaits_idle: None });
+        let work = Mutex::default();
         let page = Arc::new(Page { peer, opened, finished: 0.into(), returned: 0.into(), work });
         let page_number = lock(&self.shared.book).open.insert(Arc::clone(&page));
         let stopping = self.shared.stopping.child_token();
@@ -116,9 +119,14 @@ impl Context {
 
     /// Counts one request until the ticket is dropped. Should the deadline cut it, the logs and the
     /// report call it `name`, so leave payloads and credentials out of that.
-    pub fn begin(&self, name: impl Display + Send + 'static) -> Ticket {
-        let entry = (Box::new(name) as _, Instant::now());
-        let line = lock(&self.0.page.work).in_hand.insert(entry);
+    pub fn begin(&self, name: impl Display) -> Ticket {
+        let (began, mut work) = (Instant::now(), lock(&self.0.page.work));
+        let mut text = work.spare_names.pop().unwrap_or_default();
+        text.clear();
+        // A name that fails to print is only the shorter for it.
+        let _ = write!(text, "{name}");
+        let line = work.in_hand.insert((text, began));
+        drop(work);
         Ticket { line, _guard: self.guard(), cx: self.clone() }
     }
 
@@ -208,7 +216,8 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let mut work = lock(&self.cx.0.page.work);
-        let _name = work.in_hand.remove(self.line);
+        let (name, _) = work.in_hand.remove(self.line);
+        work.spare_names.push(name);
         work.ended += 1;
         let waiter = if work.in_hand.is_empty() { work.awaits_idle.take() } else { None };
         drop(work);
@@ -230,14 +239,14 @@ impl Page {
 
     pub(crate) fn add_names(&self, summary: &mut Summary, even_if_idle: bool) {
         let from = self.peer.map(|peer| format!(" from {peer}")).unwrap_or_default();
-        let mut add = |name: &dyn Display, since: Instant| {
+        let mut add = |name: &str, since: Instant| {
             let name = format!("{name}{from}");
             summary.unfinished.push(Unfinished { name, age: since.elapsed() });
         };
         let work = lock(&self.work);
         work.in_hand.iter().for_each(|(_, (name, since))| add(name, *since));
         if work.in_hand.is_empty() && even_if_idle {
-            add(&"a connection", self.opened);
+            add("a connection", self.opened);
         }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) type Stream = Either<TcpStream, TcpStream>;
 
 /// Less than this fits in any peer's receive window.
 const BULK: usize = 16 * 1024;
+/// Up to this, copying into one buffer costs less than the kernel's vectored write.
+const GATHERED: usize = 1024;
 /// Finds the callers that vanished, which would otherwise keep their places forever.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
@@ -175,7 +177,15 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.write_with(cx, |stream, cx| stream.poll_write_vectored(cx, bufs))
+        if let [only] = bufs {
+            return self.poll_write(cx, only);
+        }
+        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > GATHERED {
+            return self.write_with(cx, |stream, cx| stream.poll_write_vectored(cx, bufs));
+        }
+        let mut gathered = [0; GATHERED];
+        let length = io::Write::write_vectored(&mut &mut gathered[..], bufs)?;
+        self.poll_write(cx, &gathered[..length])
     }
 
     fn is_write_vectored(&self) -> bool {

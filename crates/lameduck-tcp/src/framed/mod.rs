@@ -1,14 +1,14 @@
 mod frames;
+mod handling;
 mod pipeline;
 mod session;
 
 use std::{fmt, sync::Arc};
 
-use futures_util::TryFutureExt;
-use lameduck::{BoxError, GateContext, ShutdownGate, catch_panic};
+use lameduck::{BoxError, GateContext, ShutdownGate};
 use tokio_util::codec::{Decoder, Encoder};
 
-use self::session::Session;
+use self::{handling::Handling, session::Session};
 use crate::{
     Context, Listener, accept,
     ledger::{Ledger, Once},
@@ -134,7 +134,7 @@ where
         let options = Arc::new(Options { pipeline, max_frame_size, goodbye, refusal });
         let (listener, codec, handler) = self.setup.take()?;
         let handler =
-            move |frame, cx| catch_panic(async move { handler(frame, cx).err_into().await });
+            move |frame, cx| Handling { handler: async move { handler(frame, cx).await } };
         let protocol = move |connection| Session::new(connection, codec, handler, options).run();
         accept::serve(&self.ledger, gate, listener, protocol)
     }

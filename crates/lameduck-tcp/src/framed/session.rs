@@ -1,7 +1,6 @@
 //! One connection of a framed server: decode, handle, reply, and know when to hang up.
 
 use std::{
-    fmt,
     future::poll_fn,
     pin::pin,
     sync::Arc,
@@ -41,14 +40,6 @@ enum State {
     Deaf,
     /// A reply is missing, and the caller would take any later one for it.
     Mute,
-}
-
-struct FrameNumber(u64);
-
-impl fmt::Display for FrameNumber {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "frame {}", self.0)
-    }
 }
 
 impl<C, H, F, Reply> Session<C, H, F, Reply>
@@ -147,7 +138,7 @@ where
     #[inline]
     fn start(&mut self, frame: C::Item, task: &mut task::Context<'_>) {
         self.started += 1;
-        let begin = || self.cx.begin(FrameNumber(self.started));
+        let begin = || self.cx.begin(format_args!("frame {}", self.started));
         let opens_batch = self.batch.is_none();
         self.batch.get_or_insert_with(begin);
 

@@ -10,7 +10,7 @@ use drill::{
     Program, Subject,
     servers::{Protocol, tcp_handover},
 };
-use futures_util::{StreamExt, future::try_join_all};
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
 use lameduck::{Lameduck, ShutdownGate};
 use lameduck_grpc::{
     Routes,
@@ -106,7 +106,7 @@ async fn framed_loop(listener: TcpListener) -> anyhow::Result<()> {
         tokio::spawn(async move {
             let (input, output) = stream.split();
             // This flushes only when no line is waiting. A `send` for each is far slower.
-            let lines = FramedRead::new(input, LinesCodec::new());
+            let lines = FramedRead::new(input, LinesCodec::new()).and_then(async |line| Ok(line));
             lines.forward(FramedWrite::new(output, LinesCodec::new())).await
         });
     }
