@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use lameduck::{BoxError, ShuttingDown};
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
 use tonic::{Status, body::Body};
 use tower::Service;
 
-const GRPC_TIMEOUT: &str = "grpc-timeout";
+const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 const MOST_DIGITS: usize = 8;
 
 /// `None` if there is none, or it is malformed.
@@ -37,7 +37,7 @@ pub(crate) fn set_timeout(headers: &mut HeaderMap, timeout: Duration) {
     let mut scratch = tonic::Request::new(());
     scratch.set_timeout(timeout);
     let value: Option<HeaderValue> = scratch.into_parts().0.into_headers().remove(GRPC_TIMEOUT);
-    headers.extend(value.map(|value| (http::HeaderName::from_static(GRPC_TIMEOUT), value)));
+    headers.extend(value.map(|value| (GRPC_TIMEOUT, value)));
 }
 
 /// Ends a call whose response has not begun by its deadline, and turns errors into statuses.

@@ -79,8 +79,7 @@ where
                 request.extensions_mut().extend(own);
             }
             let admitting = (!traffic.is_leaving()).then_some(&cx);
-            // Boxed, or an HTTP/2 stream's task is large enough for copying it to show.
-            let call = |request| Box::pin(service.clone().oneshot(request));
+            let call = |request| service.clone().oneshot(request);
             TrackFuture::<_, Chunk>::new(admitting, request, call)
         }
     });

@@ -4,7 +4,7 @@
 //! HTTP/1 connection's task keeps it until the socket is dropped. An HTTP/2 stream's task spawns
 //! another to carry the tunnel, which inherits it.
 
-use std::cell::Cell;
+use std::{cell::Cell, future::poll_fn};
 
 use futures_util::future::BoxFuture;
 use lameduck::BoxError;
@@ -21,11 +21,12 @@ pub(crate) fn keep_counting(request: Context) {
 }
 
 /// Runs a connection, and returns the request that upgraded it, if any.
-pub(crate) async fn watch(
-    connection: BoxFuture<'static, Result<(), BoxError>>,
-) -> Result<Option<Context>, BoxError> {
-    let served = async { connection.await.map(|()| UPGRADED.with(Cell::take)) };
-    UPGRADED.scope(Cell::new(None), served).await
+pub(crate) fn watch(
+    mut connection: BoxFuture<'static, Result<(), BoxError>>,
+) -> impl Future<Output = Result<Option<Context>, BoxError>> {
+    let served =
+        poll_fn(move |task| connection.as_mut().poll(task).map_ok(|()| UPGRADED.with(Cell::take)));
+    UPGRADED.scope(Cell::new(None), served)
 }
 
 /// Spawns HTTP/2 streams on Tokio.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use lameduck::{BoxError, GateContext, catch_panic};
+use lameduck::{BoxError, GateContext};
 use socket2::{Domain, Type};
 use tokio::{
     sync::Semaphore,
@@ -17,6 +17,7 @@ use tokio::{
 
 use crate::{
     Connection, Listener,
+    caught::Caught,
     ledger::{Intake, Ledger},
     linger::hang_up,
     listener::{Accepted, BACKLOG, Handshake, Port},
@@ -121,10 +122,9 @@ impl Door {
             let local = Socket::prepare(&stream);
             let (socket, loan) = Socket::lend(stream);
             let connection = Connection::new(socket, cx.clone(), local);
+            let work = async move { protocol(shake_hands(connection, handshake).await?).await };
             // Boxed, or each layer of `async` around it would double the task's size.
-            let served = catch_panic(Box::pin(async move {
-                protocol(shake_hands(connection, handshake).await?).await
-            }));
+            let served = Box::pin(Caught { work });
             let kept = served.await.map_err(|error| {
                 tracing::debug!(gate = cx.gate_name(), ?peer, %error, "a connection failed");
             });

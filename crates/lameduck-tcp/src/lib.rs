@@ -28,6 +28,7 @@
 
 mod accept;
 mod alarm;
+mod caught;
 mod connection;
 mod context;
 mod framed;

@@ -1,5 +1,4 @@
 mod frames;
-mod handling;
 mod pipeline;
 mod session;
 
@@ -8,9 +7,10 @@ use std::{fmt, sync::Arc};
 use lameduck::{BoxError, GateContext, ShutdownGate};
 use tokio_util::codec::{Decoder, Encoder};
 
-use self::{handling::Handling, session::Session};
+use self::session::Session;
 use crate::{
     Context, Listener, accept,
+    caught::Caught,
     ledger::{Ledger, Once},
 };
 
@@ -133,8 +133,7 @@ where
         let (goodbye, refusal) = (self.options.goodbye.clone(), self.options.refusal.clone());
         let options = Arc::new(Options { pipeline, max_frame_size, goodbye, refusal });
         let (listener, codec, handler) = self.setup.take()?;
-        let handler =
-            move |frame, cx| Handling { handler: async move { handler(frame, cx).await } };
+        let handler = move |frame, cx| Caught { work: async move { handler(frame, cx).await } };
         let protocol = move |connection| Session::new(connection, codec, handler, options).run();
         accept::serve(&self.ledger, gate, listener, protocol)
     }

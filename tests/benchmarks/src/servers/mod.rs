@@ -21,11 +21,11 @@ use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
 
 use crate::race::{Bench, Sample, Stopwatch, runner};
 
-const ROUNDS: usize = 41;
+const ROUNDS: usize = 61;
 const CONNECTIONS: u64 = 32;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
-    for (row, depth, calls) in [("tcp-one-by-one", 1, 600), ("tcp-pipelined", 64, 300)] {
+    for (row, depth, calls) in [("tcp-one-by-one", 1, 400), ("tcp-pipelined", 64, 200)] {
         let caller = move |address| callers::tcp(address, depth, calls);
         let runners = [
             runner("lameduck", || time(lameduck_tcp, caller)),
@@ -33,13 +33,13 @@ pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
         ];
         bench.race_for(ROUNDS, row, &runners).await?;
     }
-    let caller = |address| callers::http(address, 500);
+    let caller = |address| callers::http(address, 400);
     let runners = [
         runner("lameduck", || time(lameduck_http, caller)),
         runner("axum::serve", || time(bare_axum, caller)),
     ];
     bench.race_for(ROUNDS, "http", &runners).await?;
-    let caller = |address| callers::grpc(address, 4, 150);
+    let caller = |address| callers::grpc(address, 4, 100);
     let runners = [
         runner("lameduck", || time(lameduck_grpc, caller)),
         runner("tonic's server", || time(bare_tonic, caller)),

@@ -8,20 +8,20 @@ use lameduck::BoxError;
 use pin_project_lite::pin_project;
 
 pin_project! {
-    /// A handler whose error or panic becomes a `BoxError`. `catch_panic` does the same in several
+    /// Work whose error or panic becomes a `BoxError`. `catch_panic` does the same in several
     /// layers, which cost more than a small frame does.
-    pub(super) struct Handling<F> {
+    pub(crate) struct Caught<F> {
         #[pin]
-        pub(super) handler: F,
+        pub(crate) work: F,
     }
 }
 
-impl<F: Future<Output = Result<T, E>>, T, E: Into<BoxError>> Future for Handling<F> {
+impl<F: Future<Output = Result<T, E>>, T, E: Into<BoxError>> Future for Caught<F> {
     type Output = Result<T, BoxError>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        let poll = AssertUnwindSafe(|| self.project().handler.poll(task).map_err(Into::into));
+        let poll = AssertUnwindSafe(|| self.project().work.poll(task).map_err(Into::into));
         catch_unwind(poll).unwrap_or_else(|_| Poll::Ready(Err("the handler panicked".into())))
     }
 }
