@@ -64,5 +64,14 @@ services:
       - "127.0.0.1:${MQTT_PORT:-1883}:1883"
     healthcheck:
       test: ["CMD", "mosquitto_pub", "-t", "health", "-n"]
+  postgres:
+    image: postgres:18
+    command: ["postgres", "-N", "400", "-c", "fsync=off"]
+    environment:
+      POSTGRES_PASSWORD: postgres
+    ports:
+      - "127.0.0.1:${POSTGRES_PORT:-5432}:5432"
+    healthcheck:
+      test: ["CMD", "pg_isready", "--host", "127.0.0.1"]
       interval: 1s
       retries: 60

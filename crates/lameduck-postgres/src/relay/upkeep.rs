@@ -1,0 +1,71 @@
+//! What runs beside the loop, and can be dropped at any moment.
+
+use std::{convert::Infallible, time::Duration};
+
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use tokio::{sync::Notify, time::sleep};
+
+use super::{REDIAL, Relay};
+use crate::outbox::CHANNEL;
+
+const PRUNE_ROWS: u64 = 5_000;
+const SHORTEST_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+/// As good as for ever, and a time that PostgreSQL can still subtract.
+const LONGEST_RETENTION: Duration = Duration::from_secs(1_000 * 365 * 24 * 60 * 60);
+
+const PRUNE: &str = "
+    DELETE FROM {table} WHERE id = ANY(ARRAY(
+        SELECT id FROM {table} WHERE published_at < now() - make_interval(secs => $1)
+        ORDER BY published_at LIMIT $2 FOR UPDATE SKIP LOCKED
+    ))";
+
+impl Relay {
+    pub(super) async fn keep_listening(&self, gate: &str, wake: &Notify) -> Infallible {
+        let mut failures = 0;
+        loop {
+            if let Err(error) = self.listen(wake, &mut failures).await {
+                tracing::warn!(gate, %error, "cannot listen for new rows, and polls meanwhile");
+            }
+            failures += 1;
+            sleep(REDIAL.after(failures)).await;
+        }
+    }
+
+    /// Returns when the connection is lost.
+    async fn listen(&self, wake: &Notify, failures: &mut u32) -> sqlx::Result<()> {
+        // Not from the user's pool, which would be one short for good.
+        let options = (*self.pool.connect_options()).clone();
+        let own = PgPoolOptions::new().max_connections(1).connect_lazy_with(options);
+        let mut listener = PgListener::connect_with(&own).await?;
+        listener.eager_reconnect(false);
+        listener.listen(CHANNEL).await?;
+        // For what was committed while nobody listened.
+        wake.notify_one();
+        while let Some(notification) = listener.try_recv().await? {
+            *failures = 0;
+            if notification.payload() == &*self.table.bare {
+                wake.notify_one();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn keep_pruning(&self, gate: &str) -> Infallible {
+        loop {
+            match self.prune().await {
+                Ok(PRUNE_ROWS) => continue,
+                Ok(_) => {}
+                Err(error) => tracing::warn!(gate, %error, "could not delete old rows"),
+            }
+            sleep(self.retention.clamp(SHORTEST_PRUNE_INTERVAL, LONGEST_PRUNE_INTERVAL)).await;
+        }
+    }
+
+    async fn prune(&self) -> sqlx::Result<u64> {
+        let (mut tx, age) = (self.begin().await?, self.retention.min(LONGEST_RETENTION));
+        let prune = sqlx::query(self.table.sql(PRUNE)).bind(age.as_secs_f64());
+        let deleted = prune.bind(PRUNE_ROWS as i64).execute(&mut *tx).await?;
+        tx.commit().await.map(|()| deleted.rows_affected())
+    }
+}
