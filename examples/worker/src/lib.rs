@@ -1,6 +1,8 @@
 //! The process that the drill restarts: one job handler behind every adapter, on default settings.
 
+mod bullmq;
 mod journal;
+mod postgres;
 mod rabbitmq;
 pub mod servers;
 
@@ -33,6 +35,12 @@ pub struct Args {
     /// For a server, one more address to serve `/readyz` and `/livez` on.
     #[arg(long)]
     pub probes: Option<String>,
+    /// For `outbox`, an address on which `POST /work` does a job and then enqueues it.
+    #[arg(long)]
+    pub api: Option<String>,
+    /// For `charges`, the URL of the database that has the account.
+    #[arg(long)]
+    pub database: Option<String>,
     /// How many jobs run at a time.
     #[arg(long, default_value_t = 16)]
     pub concurrency: usize,
@@ -42,6 +50,11 @@ pub struct Args {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum Transport {
+    Bullmq,
+    /// A RabbitMQ consumer that charges an account through an idempotency key.
+    Charges,
+    /// A relay whose publisher does the job in each row.
+    Outbox,
     Grpc,
     Http,
     Tcp,
@@ -63,6 +76,9 @@ pub async fn main() -> anyhow::Result<Report> {
     let args = Args::parse();
     let journal = Journal::open(&args.journal)?;
     match args.transport {
+        Transport::Bullmq => bullmq::add(&duck, &args, journal)?,
+        Transport::Charges => postgres::add_charges(&duck, &args, journal).await?,
+        Transport::Outbox => postgres::add_relay(&duck, &args, journal).await?,
         Transport::Grpc | Transport::Http | Transport::Tcp => {
             servers::add(&duck, &args, journal).await?;
         }

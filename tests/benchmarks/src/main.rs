@@ -3,8 +3,10 @@
 //! It ends with one line per row, `ROW RATIO`: the median, over alternating rounds, of lameduck's
 //! rate divided by the best peer's.
 
+mod bullmq;
 mod engine;
 mod guard;
+mod outbox;
 mod rabbitmq;
 mod race;
 mod servers;
@@ -19,6 +21,8 @@ fn main() -> ExitCode {
         engine::rows(&mut bench).await?;
         servers::rows(&mut bench).await?;
         rabbitmq::rows(&mut bench).await?;
+        outbox::rows(&mut bench).await?;
+        bullmq::rows(&mut bench).await?;
         bench.finish()
     })
 }

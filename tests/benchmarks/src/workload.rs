@@ -21,6 +21,10 @@ pub async fn fill(rig: &impl Rig, count: u64, size: usize) -> anyhow::Result<()>
 pub struct Countdown(AtomicU64, Tracker);
 
 impl Countdown {
+    pub fn new(count: u64, duck: &Lameduck) -> Self {
+        Self(count.into(), duck.tracker())
+    }
+
     pub fn tick(&self) {
         if self.0.fetch_sub(1, Ordering::Relaxed) == 1 {
             self.1.shut_down();
@@ -32,7 +36,7 @@ impl Countdown {
 /// acknowledgement is confirmed.
 pub async fn consume(consumer: Consumer<impl Source>, count: u64) -> anyhow::Result<Sample> {
     let duck = Lameduck::embedded().build()?;
-    let consumer = consumer.state(Countdown(count.into(), duck.tracker()));
+    let consumer = consumer.state(Countdown::new(count, &duck));
     duck.add(
         "bench",
         consumer.handle(async |_, cx| {

@@ -6,6 +6,7 @@
 mod figures;
 mod ledger;
 mod plain;
+pub mod postgres;
 mod probes;
 mod process;
 mod proxy;
@@ -18,7 +19,7 @@ mod subject;
 pub use figures::{Figures, Spread, table};
 pub use ledger::{Entry, Ledger};
 pub use nix::sys::signal::Signal;
-pub use probes::{handover, peak_memory};
+pub use probes::{handover, idle_exit, peak_memory};
 pub use process::{Exit, Process};
 pub use proxy::Proxy;
 pub use restarts::{Drill, Load, Stop};

@@ -25,13 +25,22 @@ struct Args {
     subject: Subject,
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// For `outbox`, how many rows wait in the table.
+    #[arg(long, default_value_t = 100_000)]
+    rows: u64,
     /// Also measures the handover, this many times.
     #[arg(long, default_value_t = 0)]
     handovers: usize,
+    /// Also measures the exit of an idle worker, this many times.
+    #[arg(long, default_value_t = 0)]
+    idle_exits: usize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Source {
+    Bullmq,
+    Charges,
+    Outbox,
     RabbitmqClassic,
     RabbitmqQuorum,
 }
@@ -44,6 +53,13 @@ fn main() -> ExitCode {
         let args = Args::parse();
         let delay = Duration::from_millis(args.delay);
         match args.source {
+            Source::Bullmq => {
+                let queue = drill::rigs::bullmq::Queue::delayed(delay).await?;
+                args.run_on(&queue).await?;
+                if args.stop == Stop::Kill { Ok(()) } else { queue.ensure_unharmed().await }
+            }
+            Source::Charges => drill::postgres::charge(&args.drill()?).await?.show(),
+            Source::Outbox => drill::postgres::relay(&args.drill()?, args.rows).await?.show(),
             Source::RabbitmqClassic => args.run(queue(rabbitmq::Kind::Classic, delay).await?).await,
             Source::RabbitmqQuorum => args.run(queue(rabbitmq::Kind::Quorum, delay).await?).await,
         }
@@ -56,15 +72,27 @@ async fn queue(kind: rabbitmq::Kind, delay: Duration) -> anyhow::Result<rabbitmq
 }
 
 impl Args {
-    async fn run(&self, rig: impl Rig) -> anyhow::Result<()> {
+    fn drill(&self) -> anyhow::Result<Drill> {
         let &Self { restarts, stop, load, concurrency, subject, seed, .. } = self;
         let drill = Drill::new(Program::current(subject)?, restarts);
-        let drill = Drill { stop, load, concurrency, seed, ..drill };
-        let figures = drill.run(&rig, |_| ()).await?;
+        Ok(Drill { stop, load, concurrency, seed, ..drill })
+    }
+
+    async fn run(&self, rig: impl Rig) -> anyhow::Result<()> {
+        self.run_on(&rig).await
+    }
+
+    async fn run_on(&self, rig: &impl Rig) -> anyhow::Result<()> {
+        let (drill, &Self { stop, subject, .. }) = (self.drill()?, self);
+        let figures = drill.run(rig, |_| ()).await?;
         print!("{}", drill::table([(&*format!("{subject:?}"), &figures)]));
         if self.handovers > 0 {
-            let handover = drill::handover(&rig, &drill.program, self.handovers).await?;
+            let handover = drill::handover(rig, &drill.program, self.handovers).await?;
             println!("{:14}{:>24}", "handover", handover.to_string());
+        }
+        if self.idle_exits > 0 {
+            let idle = drill::idle_exit(rig, &drill.program, self.idle_exits).await?;
+            println!("{:14}{:>24}", "idle exit", idle.to_string());
         }
         anyhow::ensure!(figures.lost == 0, "jobs were lost");
         if stop == Stop::Term { figures.ensure_perfect() } else { Ok(()) }

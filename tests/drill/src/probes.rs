@@ -28,6 +28,19 @@ pub async fn handover(rig: &impl Rig, program: &Program, rounds: usize) -> anyho
     Ok(Spread::of(samples))
 }
 
+/// The time from SIGTERM to the exit of a worker that has been waiting for work.
+pub async fn idle_exit(rig: &impl Rig, program: &Program, rounds: usize) -> anyhow::Result<Spread> {
+    let (ledger, mut samples) = (Ledger::new()?, Vec::new());
+    for _ in 0..rounds {
+        let worker = Process::start(&mut ledger.worker(program, &rig.arguments(), 16)).await?;
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        let exit = worker.terminate().await?;
+        anyhow::ensure!(exit.code == Some(0), "{}", exit.log);
+        samples.push(exit.took().as_micros().try_into()?);
+    }
+    Ok(Spread::of(samples))
+}
+
 /// A worker's peak resident memory in KiB, after it has worked off a backlog of 1 KB jobs. Linux
 /// only.
 pub async fn peak_memory(rig: &impl Rig, program: &Program, backlog: usize) -> anyhow::Result<u64> {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::{Exit, Figures, Ledger, Process, Program, Rig, Signal};
 
 /// How long no job may finish before the rest are called lost.
-const QUIET: Duration = Duration::from_secs(15);
+pub(crate) const QUIET: Duration = Duration::from_secs(15);
 const LOAD_STEP: Duration = Duration::from_millis(5);
 
 /// A rolling restart under load.
@@ -39,6 +39,12 @@ pub enum Stop {
     Deadline,
     /// SIGKILL.
     Kill,
+}
+
+impl Stop {
+    pub(crate) fn signal(self) -> Signal {
+        if self == Self::Kill { Signal::SIGKILL } else { Signal::SIGTERM }
+    }
 }
 
 /// How much work there is.
@@ -75,12 +81,16 @@ impl Drill {
         let (exits, ()) =
             tokio::try_join!(restarts, self.load(rig, &ledger, &published, &restarting))?;
 
-        await_the_rest(&ledger, published.get()).await?;
+        await_the_rest(&ledger, published.get(), QUIET + rig.recovery()).await?;
         try_join_all(workers.into_iter().map(Process::terminate)).await?;
         Ok(Figures::count(published.get(), &ledger.entries()?, exits, rig.leftovers().await?))
     }
 
-    async fn start_worker(&self, rig: &impl Rig, ledger: &Ledger) -> anyhow::Result<Process> {
+    pub(crate) async fn start_worker(
+        &self,
+        rig: &impl Rig,
+        ledger: &Ledger,
+    ) -> anyhow::Result<Process> {
         let mut command = ledger.worker(&self.program, &rig.arguments(), self.concurrency);
         if self.stop == Stop::Deadline {
             command.env("SHUTDOWN_DRAIN_TIMEOUT_MS", self.job_millis.start().to_string());
@@ -106,11 +116,7 @@ impl Drill {
             }
             sleep(Duration::from_millis(random.u64(..=*self.job_millis.end()))).await;
 
-            oldest.signal(if self.stop == Stop::Kill {
-                Signal::SIGKILL
-            } else {
-                Signal::SIGTERM
-            })?;
+            oldest.signal(self.stop.signal())?;
             let exit = oldest.exit().await?;
             progress(&exit);
             exits.push(exit);
@@ -146,9 +152,13 @@ impl Drill {
     }
 }
 
-async fn await_the_rest(ledger: &Ledger, published: u64) -> anyhow::Result<()> {
+pub(crate) async fn await_the_rest(
+    ledger: &Ledger,
+    published: u64,
+    quiet: Duration,
+) -> anyhow::Result<()> {
     let (mut done, mut last_progress) = (0, Instant::now());
-    while done < published && last_progress.elapsed() < QUIET {
+    while done < published && last_progress.elapsed() < quiet {
         sleep(LOAD_STEP).await;
         if std::mem::replace(&mut done, ledger.done()?) != done {
             last_progress = Instant::now();

@@ -1,5 +1,6 @@
 //! The baseline: each client library's documented loop, with its documented shutdown.
 
+mod bullmq;
 mod rabbitmq;
 mod servers;
 
@@ -16,6 +17,8 @@ pub(crate) async fn main() -> anyhow::Result<()> {
     let mut sigterm = signal(SignalKind::terminate())?;
     let stop = sigterm.recv();
     match args.transport {
+        Transport::Bullmq => bullmq::run(&args, journal, stop).await,
+        Transport::Charges | Transport::Outbox => anyhow::bail!("sqlx documents no such loop"),
         Transport::Grpc | Transport::Http | Transport::Tcp => {
             servers::run(&args, journal, stop).await
         }

@@ -1,5 +1,7 @@
 //! For each transport, how to create a source and publish to it.
 
+pub mod bullmq;
+pub mod postgres;
 pub mod rabbitmq;
 
 use anyhow::Context;
@@ -13,6 +15,11 @@ pub trait Rig {
     /// How many workers run at a time. A single one is stopped before its successor starts.
     fn workers(&self) -> usize {
         3
+    }
+
+    /// How long the broker can take to hand out a killed worker's jobs again.
+    fn recovery(&self) -> std::time::Duration {
+        std::time::Duration::ZERO
     }
 
     /// Publishes the jobs, and returns once the broker has them.
