@@ -75,3 +75,25 @@ services:
       test: ["CMD", "pg_isready", "--host", "127.0.0.1"]
       interval: 1s
       retries: 60
+  redis7:
+    image: redis:7.2
+    command: ["redis-server", "--save", ""]
+    ports:
+      - "127.0.0.1:${REDIS7_PORT:-6377}:6379"
+    healthcheck:
+      test: ["CMD", "redis-cli", "ping"]
+      interval: 1s
+      retries: 60
+  nats:
+    image: nats:2.15-alpine
+    command: ["--config", "/etc/lameduck.conf", "--http_port", "8222"]
+    environment:
+      NATS_STORE: /tmp/nats
+    volumes:
+      - ./tests/brokers/nats.conf:/etc/lameduck.conf:ro
+    ports:
+      - "127.0.0.1:${NATS_PORT:-4222}:4222"
+    healthcheck:
+      test: ["CMD", "wget", "-q", "--spider", "http://127.0.0.1:8222/healthz"]
+      interval: 1s
+      retries: 60

@@ -63,6 +63,7 @@ impl<M: Message> Feed<M> {
     /// Records messages that could not be taken and will not come again. The stop is then unclean.
     pub fn count_lost(&self, count: u64) {
         let total = self.0.update(|book| book.count_lost(count));
+        self.0.started().meters.overflowed(count);
         // Each time the number doubles, so that a flood of messages is no flood of logs.
         if (total - count).checked_ilog2() != total.checked_ilog2() {
             tracing::error!(gate = self.gate_name(), lost = total, "messages had to be dropped");

@@ -9,6 +9,7 @@
 
 mod backoff;
 mod book;
+mod broadcast;
 mod consumer;
 mod context;
 mod driver;
@@ -24,6 +25,7 @@ mod stream;
 mod watermark;
 mod worker;
 
+pub use broadcast::Broadcast;
 pub use consumer::Consumer;
 pub use context::Context;
 pub use feed::{Feed, Lane, LaneId, Settling};

@@ -14,6 +14,7 @@ mod imp {
         settled: [(Outcome, Counter); 4],
         failures: Counter,
         redials: Counter,
+        overflows: Counter,
         duration: Histogram,
         active: Gauge,
         failing: Gauge,
@@ -36,6 +37,7 @@ mod imp {
                 settled,
                 failures: counter!("lameduck_handler_failures_total", &label),
                 redials: counter!("lameduck_redials_total", &label),
+                overflows: counter!("lameduck_messages_overflowed_total", &label),
                 duration: histogram!("lameduck_handler_duration_seconds", &label),
                 active: gauge!("lameduck_messages_active", &label),
                 failing: gauge!("lameduck_messages_failing", &label),
@@ -68,6 +70,10 @@ mod imp {
         pub(crate) fn redialled(&self) {
             self.redials.increment(1);
         }
+
+        pub(crate) fn overflowed(&self, count: u64) {
+            self.overflows.increment(count);
+        }
     }
 }
 
@@ -94,5 +100,7 @@ mod imp {
         pub(crate) fn failed(&self) {}
 
         pub(crate) fn redialled(&self) {}
+
+        pub(crate) fn overflowed(&self, _count: u64) {}
     }
 }

@@ -2,8 +2,10 @@
 
 mod bullmq;
 mod journal;
+mod nats;
 mod postgres;
 mod rabbitmq;
+mod redis;
 pub mod servers;
 
 use std::path::PathBuf;
@@ -41,6 +43,9 @@ pub struct Args {
     /// For `charges`, the URL of the database that has the account.
     #[arg(long)]
     pub database: Option<String>,
+    /// For a Redis stream, the lease in milliseconds.
+    #[arg(long)]
+    pub lease: Option<u64>,
     /// How many jobs run at a time.
     #[arg(long, default_value_t = 16)]
     pub concurrency: usize,
@@ -59,12 +64,21 @@ pub enum Transport {
     Http,
     Tcp,
     Rabbitmq,
+    Nats,
+    Jetstream,
+    RedisStream,
+    RedisPubsub,
 }
 
 impl Args {
     /// `--source`, for a transport that needs it.
     pub fn source(&self) -> anyhow::Result<&str> {
         self.source.as_deref().context("this transport needs --source")
+    }
+
+    /// `--group`, for a transport that needs it.
+    pub fn group(&self) -> anyhow::Result<&str> {
+        self.group.as_deref().context("this transport needs --group")
     }
 }
 
@@ -83,6 +97,10 @@ pub async fn main() -> anyhow::Result<Report> {
             servers::add(&duck, &args, journal).await?;
         }
         Transport::Rabbitmq => rabbitmq::add(&duck, &args, journal)?,
+        Transport::Nats => nats::add_subject(&duck, &args, journal)?,
+        Transport::Jetstream => nats::add_jetstream(&duck, &args, journal)?,
+        Transport::RedisStream => redis::add_stream(&duck, &args, journal)?,
+        Transport::RedisPubsub => redis::add_channel(&duck, &args, journal)?,
     }
 
     let tracker = duck.tracker();

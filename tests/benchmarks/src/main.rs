@@ -6,9 +6,11 @@
 mod bullmq;
 mod engine;
 mod guard;
+mod nats;
 mod outbox;
 mod rabbitmq;
 mod race;
+mod redis;
 mod servers;
 mod workload;
 
@@ -23,6 +25,8 @@ fn main() -> ExitCode {
         rabbitmq::rows(&mut bench).await?;
         outbox::rows(&mut bench).await?;
         bullmq::rows(&mut bench).await?;
+        nats::rows(&mut bench).await?;
+        redis::rows(&mut bench).await?;
         bench.finish()
     })
 }

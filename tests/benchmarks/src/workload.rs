@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use drill::{Program, Rig, Subject};
+use futures_util::{Stream, StreamExt};
 use lameduck::{Lameduck, Tracker};
 use lameduck_consumer::{Consumer, Source};
 
@@ -35,6 +36,39 @@ impl Countdown {
 /// Times `count` messages through a handler that does nothing, from connecting until the last
 /// acknowledgement is confirmed.
 pub async fn consume(consumer: Consumer<impl Source>, count: u64) -> anyhow::Result<Sample> {
+    time(counting_down(consumer, count)?, count).await
+}
+
+/// Like [`consume`], for a broker that keeps nothing: timed from when `publish` begins.
+pub async fn consume_live(
+    consumer: Consumer<impl Source>,
+    count: u64,
+    publish: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<Sample> {
+    let duck = counting_down(consumer.prefetch(count.try_into()?), count)?;
+    let (tracker, running) = (duck.tracker(), tokio::spawn(duck.run()));
+    tracker.started().await?;
+    let stopwatch = Stopwatch::start()?;
+    publish.await?;
+    let report = running.await?;
+    anyhow::ensure!(report.is_clean() && report.gates[0].summary.finished == count, "{report}");
+    stopwatch.stop(count)
+}
+
+/// The peer of [`consume_live`]: a task that takes each message and drops it.
+pub async fn bare_loop(
+    messages: impl Stream<Item: Send> + Send + 'static,
+    count: u64,
+    publish: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<Sample> {
+    let (taken, stopwatch) =
+        (tokio::spawn(messages.take(count as usize).count()), Stopwatch::start()?);
+    publish.await?;
+    anyhow::ensure!(taken.await? as u64 == count, "the messages ended");
+    stopwatch.stop(count)
+}
+
+fn counting_down(consumer: Consumer<impl Source>, count: u64) -> anyhow::Result<Lameduck> {
     let duck = Lameduck::embedded().build()?;
     let consumer = consumer.state(Countdown::new(count, &duck));
     duck.add(
@@ -44,7 +78,7 @@ pub async fn consume(consumer: Consumer<impl Source>, count: u64) -> anyhow::Res
             anyhow::Ok(())
         }),
     );
-    time(duck, count).await
+    Ok(duck)
 }
 
 /// Runs `duck`, whose one gate must finish `count` messages.

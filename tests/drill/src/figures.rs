@@ -59,6 +59,14 @@ impl Figures {
         }
     }
 
+    /// Counts each worker's copy of a job as a job of its own.
+    pub(crate) fn per_subscriber(self, copies: u64, entries: &[Entry]) -> Self {
+        let done = || entries.iter().filter(|entry| entry.done).map(|entry| (entry.id, entry.pid));
+        let distinct = done().collect::<HashSet<_>>().len() as u64;
+        let repeated = done().count() as u64 - distinct;
+        Self { published: copies, lost: copies - distinct, repeated, ..self }
+    }
+
     /// The replaced workers that did not exit 0.
     pub fn unclean_exits(&self) -> impl Iterator<Item = &Exit> {
         self.exits.iter().filter(|exit| exit.code != Some(0))

@@ -3,7 +3,10 @@
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, ValueEnum};
-use drill::{Drill, Load, Program, Rig, Stop, Subject, rigs::rabbitmq};
+use drill::{
+    Drill, Load, Program, Rig, Stop, Subject,
+    rigs::{nats, rabbitmq, redis},
+};
 
 /// Replaces workers under load, and counts what was lost, repeated or cut.
 #[derive(Parser)]
@@ -31,7 +34,7 @@ struct Args {
     /// Also measures the handover, this many times.
     #[arg(long, default_value_t = 0)]
     handovers: usize,
-    /// Also measures the exit of an idle worker, this many times.
+    /// Also measures how long an idle worker takes to exit, this many times.
     #[arg(long, default_value_t = 0)]
     idle_exits: usize,
 }
@@ -43,6 +46,13 @@ enum Source {
     Outbox,
     RabbitmqClassic,
     RabbitmqQuorum,
+    Nats,
+    Jetstream,
+    /// With `max_deliver=1`.
+    JetstreamOnce,
+    RedisStream,
+    Redis7Stream,
+    RedisPubsub,
 }
 
 fn main() -> ExitCode {
@@ -62,6 +72,14 @@ fn main() -> ExitCode {
             Source::Outbox => drill::postgres::relay(&args.drill()?, args.rows).await?.show(),
             Source::RabbitmqClassic => args.run(queue(rabbitmq::Kind::Classic, delay).await?).await,
             Source::RabbitmqQuorum => args.run(queue(rabbitmq::Kind::Quorum, delay).await?).await,
+            Source::Nats => args.run_requests().await,
+            Source::Jetstream => args.run(args.jetstream(-1).await?).await,
+            Source::JetstreamOnce => args.run(args.jetstream(1).await?).await,
+            Source::RedisStream => args.run(args.redis_stream(redis::SERVERS[0]).await?).await,
+            Source::Redis7Stream => args.run(args.redis_stream(redis::SERVERS[1]).await?).await,
+            Source::RedisPubsub => {
+                args.run(redis::Channel::new(redis::SERVERS[0], args.round_trip()).await?).await
+            }
         }
     })
 }
@@ -72,6 +90,35 @@ async fn queue(kind: rabbitmq::Kind, delay: Duration) -> anyhow::Result<rabbitmq
 }
 
 impl Args {
+    fn round_trip(&self) -> Option<Duration> {
+        (self.delay > 0).then(|| Duration::from_millis(self.delay))
+    }
+
+    /// Only what a killed worker held may wait for its lease. Anything else that does is lost.
+    fn lease(&self) -> Duration {
+        Duration::from_secs(if self.stop == Stop::Kill { 2 } else { 3_600 })
+    }
+
+    async fn jetstream(&self, max_deliver: i64) -> anyhow::Result<nats::Stream> {
+        let mut config = nats::Stream::patient();
+        (config.max_deliver, config.ack_wait) = (max_deliver, self.lease());
+        nats::Stream::new(config, self.round_trip()).await
+    }
+
+    async fn redis_stream(&self, server: &str) -> anyhow::Result<redis::Stream> {
+        let stream = redis::Stream::new(server, self.round_trip()).await?;
+        Ok(redis::Stream { lease: self.lease(), ..stream })
+    }
+
+    async fn run_requests(&self) -> anyhow::Result<()> {
+        let rig = nats::Subject::new(self.round_trip()).await?;
+        let (verdict, unanswered) = (self.run_on(&rig).await, rig.unanswered().await?);
+        println!("{:14}{unanswered:>24}", "unanswered");
+        verdict?;
+        anyhow::ensure!(unanswered == 0, "requests were not answered");
+        Ok(())
+    }
+
     fn drill(&self) -> anyhow::Result<Drill> {
         let &Self { restarts, stop, load, concurrency, subject, seed, .. } = self;
         let drill = Drill::new(Program::current(subject)?, restarts);

@@ -28,13 +28,14 @@ pub async fn handover(rig: &impl Rig, program: &Program, rounds: usize) -> anyho
     Ok(Spread::of(samples))
 }
 
-/// The time from SIGTERM to the exit of a worker that has been waiting for work.
+/// The time from the signal until a worker that has had nothing to do is gone.
 pub async fn idle_exit(rig: &impl Rig, program: &Program, rounds: usize) -> anyhow::Result<Spread> {
     let (ledger, mut samples) = (Ledger::new()?, Vec::new());
     for _ in 0..rounds {
-        let worker = Process::start(&mut ledger.worker(program, &rig.arguments(), 16)).await?;
-        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
-        let exit = worker.terminate().await?;
+        let idle = Process::start(&mut ledger.worker(program, &rig.arguments(), 16)).await?;
+        // Into the middle of its long poll, if it has one.
+        tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(20..120))).await;
+        let exit = idle.terminate().await?;
         anyhow::ensure!(exit.code == Some(0), "{}", exit.log);
         samples.push(exit.took().as_micros().try_into()?);
     }

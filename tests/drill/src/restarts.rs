@@ -83,7 +83,12 @@ impl Drill {
 
         await_the_rest(&ledger, published.get(), QUIET + rig.recovery()).await?;
         try_join_all(workers.into_iter().map(Process::terminate)).await?;
-        Ok(Figures::count(published.get(), &ledger.entries()?, exits, rig.leftovers().await?))
+        let entries = ledger.entries()?;
+        let figures = Figures::count(published.get(), &entries, exits, rig.leftovers().await?);
+        Ok(match rig.copies() {
+            Some(copies) => figures.per_subscriber(copies, &entries),
+            None => figures,
+        })
     }
 
     pub(crate) async fn start_worker(
@@ -135,7 +140,8 @@ impl Drill {
         restarting: &Cell<bool>,
     ) -> anyhow::Result<()> {
         let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(!self.seed));
-        let handlers = (rig.workers() * self.concurrency) as u64;
+        let sharing = if rig.copies().is_some() { 1 } else { rig.workers() };
+        let handlers = (sharing * self.concurrency) as u64;
         let mean_millis = self.job_millis.start().midpoint(*self.job_millis.end()).max(1);
         while restarting.get() {
             let due = match self.load {

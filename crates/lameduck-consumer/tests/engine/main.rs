@@ -1,5 +1,6 @@
 //! The engine through its public interface, under paused time.
 
+mod broadcast;
 mod broker;
 mod failures;
 mod handling;

@@ -1,8 +1,11 @@
 //! The baseline: each client library's documented loop, with its documented shutdown.
 
 mod bullmq;
+mod nats;
 mod rabbitmq;
+mod redis;
 mod servers;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -23,5 +26,9 @@ pub(crate) async fn main() -> anyhow::Result<()> {
             servers::run(&args, journal, stop).await
         }
         Transport::Rabbitmq => rabbitmq::run(&args, journal, stop).await,
+        Transport::Nats => nats::subject(&args, journal, stop).await,
+        Transport::Jetstream => nats::jetstream(&args, journal, stop).await,
+        Transport::RedisStream => redis::stream(&args, journal, stop).await,
+        Transport::RedisPubsub => redis::channel(&args, journal, stop).await,
     }
 }

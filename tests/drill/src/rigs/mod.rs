@@ -1,10 +1,14 @@
 //! For each transport, how to create a source and publish to it.
 
 pub mod bullmq;
+pub mod nats;
 pub mod postgres;
 pub mod rabbitmq;
+pub mod redis;
+mod route;
 
 use anyhow::Context;
+pub use route::Route;
 
 /// A fresh source of jobs.
 #[expect(async_fn_in_trait, reason = "the drill never sends these futures to another thread")]
@@ -27,6 +31,11 @@ pub trait Rig {
 
     /// What the broker still has, once no worker runs.
     async fn leftovers(&self) -> anyhow::Result<Leftovers>;
+
+    /// Where each worker gets a copy of every job, how many copies the broker has sent.
+    fn copies(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// What the broker still has.

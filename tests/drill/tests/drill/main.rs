@@ -1,8 +1,11 @@
 //! Real processes, real signals and real brokers. `tests/run` starts the brokers.
 
 mod bullmq;
+mod nats;
 mod postgres;
 mod process;
+mod promises;
 mod rabbitmq;
+mod redis;
 mod servers;
 mod support;

@@ -48,34 +48,15 @@ async fn blocked_threads_do_not_hold_the_exit() -> Result<()> {
 async fn a_frozen_broker_does_not_hold_the_exit() -> Result<()> {
     let _broker = share_broker().await;
     let rig = Rigged::new(Kind::Quorum).await?.behind_proxy(Duration::ZERO).await?;
-    let ledger = Ledger::new()?;
-    let process = Process::start(on_a_short_budget(&mut worker(&ledger, &rig, 4))).await?;
-    rig.publish(&jobs([200])).await?;
-    ledger.awaits(1, |_| true).await?;
-    rig.proxy()?.freeze(true);
-    let exit = process.terminate().await.inspect(assert_within_short_budget)?;
-    assert_exit(&exit, 1, "rabbitmq: missed the deadline");
-    Ok(())
+    promises::a_frozen_broker_does_not_hold_the_exit(&rig, rig.proxy()?).await
 }
 
 #[tokio::test]
 async fn a_signal_ends_a_stalled_dial_or_a_redial_cleanly() -> Result<()> {
     let _broker = share_broker().await;
     let rig = Rigged::new(Kind::Classic).await?.behind_proxy(Duration::ZERO).await?;
-    let (proxy, ledger) = (rig.proxy()?, Ledger::new()?);
-    let mut command = worker(&ledger, &rig, 4);
-
-    proxy.freeze(true);
-    let dialling = Process::spawn(on_a_short_budget(&mut command))?;
-    until("the worker to dial", || proxy.accepted() > 0).await?;
-    assert_exit(&dialling.terminate().await?, 0, "clean stop");
-
-    proxy.freeze(false);
-    let redialling = Process::start(&mut command).await?;
-    proxy.set_down(true);
-    redialling.logs("no connection").await?;
-    assert_exit(&redialling.terminate().await?, 0, "clean stop");
-    Ok(())
+    let proxy = rig.proxy()?;
+    promises::a_signal_ends_a_stalled_dial_or_a_redial_cleanly(&rig, proxy, "no connection").await
 }
 
 #[tokio::test]
@@ -101,14 +82,8 @@ async fn a_lost_connection_is_redialled_and_old_acks_touch_nothing() -> Result<(
 async fn failing_and_panicking_jobs_are_kept_and_hold_up_nothing() -> Result<()> {
     let _broker = share_broker().await;
     for (kind, concurrency) in [(Kind::Quorum, 4), (Kind::Classic, 1)] {
-        let (rig, ledger) = (Rigged::new(kind).await?, Ledger::new()?);
-        let bad = ["0 fail", "0 panic"].repeat(15);
-        rig.publish(&jobs(bad.into_iter().chain(["0"; 50]))).await?;
-        let process = Process::start(&mut worker(&ledger, &rig, concurrency)).await?;
-        ledger.awaits(50, |entry| entry.done).await?;
-        ledger.awaits(2, |entry| entry.id == 29).await?;
-        assert_exit(&process.terminate().await?, 0, "the job asked to panic");
-        assert_eq!(rig.leftovers().await?, waiting(30));
+        let rig = Rigged::new(kind).await?;
+        promises::failing_jobs_are_kept_and_hold_up_nothing(&rig, concurrency).await?;
     }
     Ok(())
 }

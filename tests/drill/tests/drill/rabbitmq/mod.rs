@@ -18,7 +18,10 @@ use lameduck_rabbitmq::{
 };
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use crate::support::*;
+use crate::{
+    promises::{self, Adapter, id_in},
+    support::*,
+};
 
 /// A memory alarm stops every publisher on the broker, so its test runs alone.
 static BROKER: RwLock<()> = RwLock::const_new(());
@@ -32,7 +35,7 @@ fn consumer(rig: &Rigged) -> Consumer<Queue> {
 }
 
 fn id(message: &Message) -> u64 {
-    str::from_utf8(message.body()).unwrap().split(' ').next().unwrap().parse().unwrap()
+    id_in(message.body())
 }
 
 /// A handler that is still running when the shutdown begins.

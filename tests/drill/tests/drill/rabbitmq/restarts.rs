@@ -32,3 +32,14 @@ async fn kills_and_missed_deadlines_lose_nothing() -> Result<()> {
     assert_cut_work_is_not_lost(async || Rigged::new(Kind::Quorum).await).await?;
     assert_cut_work_is_not_lost(async || Rigged::new(Kind::Classic).await).await
 }
+
+#[tokio::test]
+async fn both_kinds_of_queue_conform() -> Result<()> {
+    let _broker = share_broker().await;
+    let source = |rig: &Rigged| Queue::connect(&rig.url, &rig.name);
+    let adapter = Adapter { source, id, redelivers: true };
+    for kind in [Kind::Quorum, Kind::Classic] {
+        adapter.conforms(async || Rigged::new(kind).await?.behind_proxy(ROUND_TRIP).await).await?;
+    }
+    Ok(())
+}

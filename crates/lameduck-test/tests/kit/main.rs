@@ -1,0 +1,4 @@
+//! The kit through its public interface, under paused time.
+
+mod gate;
+mod memory;
