@@ -111,6 +111,9 @@ impl Options {
                 network.set_tcp_nodelay(true);
                 options.set_manual_acks(true).set_network_options(network);
                 options.set_max_packet_size(Some(LARGEST_PACKET));
+                // rumqttc sets memory aside for each id, and would use all 65,535.
+                let ids = options.get_outgoing_inflight_upper_limit().unwrap_or(1_024);
+                options.set_outgoing_inflight_upper_limit(ids.max(1));
                 // rumqttc reports a message before it has looked its alias up.
                 options.set_receive_maximum(Some(in_flight)).set_topic_alias_max(None);
             }

@@ -18,6 +18,9 @@ use crate::{
 /// very loop that sends it.
 const NEVER_FULL: usize = usize::MAX >> 1;
 
+/// A 3.1.1 broker cannot state its limit. Beyond Mosquitto's, it confirms QoS 2 messages and drops them.
+const V3_IN_FLIGHT: u16 = 20;
+
 pub(crate) enum Client {
     V3(rumqttc::AsyncClient),
     V5(v5::AsyncClient),
@@ -188,6 +191,7 @@ fn from_v3(packet: rumqttc::Packet, in_flight: u16) -> Event {
     use rumqttc::{Packet, SubscribeReasonCode::Failure};
     match packet {
         Packet::ConnAck(_) => {
+            let in_flight = in_flight.min(V3_IN_FLIGHT);
             Event::Connected(Limits { in_flight, packet_size: usize::MAX, forgets: false })
         }
         Packet::Publish(rumqttc::Publish { dup, qos, retain, topic, pkid, payload }) => {

@@ -2,6 +2,8 @@
 
 mod bullmq;
 mod journal;
+pub mod kafka;
+pub mod mqtt;
 mod nats;
 mod postgres;
 mod rabbitmq;
@@ -46,6 +48,9 @@ pub struct Args {
     /// For a Redis stream, the lease in milliseconds.
     #[arg(long)]
     pub lease: Option<u64>,
+    /// One more setting: librdkafka's for Kafka, `version` or `qos` for MQTT.
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    pub set: Vec<(String, String)>,
     /// How many jobs run at a time.
     #[arg(long, default_value_t = 16)]
     pub concurrency: usize,
@@ -63,6 +68,8 @@ pub enum Transport {
     Grpc,
     Http,
     Tcp,
+    Kafka,
+    Mqtt,
     Rabbitmq,
     Nats,
     Jetstream,
@@ -70,7 +77,16 @@ pub enum Transport {
     RedisPubsub,
 }
 
+fn key_and_value(setting: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = setting.split_once('=').ok_or("it has no `=`")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
 impl Args {
+    fn setting(&self, wanted: &str) -> Option<&str> {
+        self.set.iter().rfind(|(key, _)| key == wanted).map(|(_, value)| value.as_str())
+    }
+
     /// `--source`, for a transport that needs it.
     pub fn source(&self) -> anyhow::Result<&str> {
         self.source.as_deref().context("this transport needs --source")
@@ -96,6 +112,8 @@ pub async fn main() -> anyhow::Result<Report> {
         Transport::Grpc | Transport::Http | Transport::Tcp => {
             servers::add(&duck, &args, journal).await?;
         }
+        Transport::Kafka => kafka::add(&duck, &args, journal)?,
+        Transport::Mqtt => mqtt::add(&duck, &args, journal)?,
         Transport::Rabbitmq => rabbitmq::add(&duck, &args, journal)?,
         Transport::Nats => nats::add_subject(&duck, &args, journal)?,
         Transport::Jetstream => nats::add_jetstream(&duck, &args, journal)?,

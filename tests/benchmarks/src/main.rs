@@ -6,12 +6,15 @@
 mod bullmq;
 mod engine;
 mod guard;
+mod kafka;
+mod mqtt;
 mod nats;
 mod outbox;
 mod rabbitmq;
 mod race;
 mod redis;
 mod servers;
+mod slow;
 mod workload;
 
 use std::process::ExitCode;
@@ -22,6 +25,8 @@ fn main() -> ExitCode {
         guard::rows(&mut bench).await?;
         engine::rows(&mut bench).await?;
         servers::rows(&mut bench).await?;
+        kafka::rows(&mut bench).await?;
+        mqtt::rows(&mut bench).await?;
         rabbitmq::rows(&mut bench).await?;
         outbox::rows(&mut bench).await?;
         bullmq::rows(&mut bench).await?;

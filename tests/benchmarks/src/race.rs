@@ -23,6 +23,7 @@ pub struct Sample {
     cpu_nanos_each: f64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Stopwatch(Instant, Duration);
 
 type Run<'a> = Box<dyn Fn() -> LocalBoxFuture<'a, anyhow::Result<Sample>> + 'a>;

@@ -18,6 +18,8 @@ pub struct Figures {
     pub cut: u64,
     /// Dead-lettered by the broker.
     pub dead_lettered: u64,
+    /// Where jobs have keys, started before the previous job of their key was done.
+    pub out_of_order: Option<u64>,
     /// Started after the worker was signalled.
     pub late_starts: u64,
     /// From the later of the signal and the worker's last `done`, to its exit.
@@ -52,6 +54,7 @@ impl Figures {
             repeated: finishes - distinct + left.waiting.saturating_sub(lost),
             cut: starts().count() as u64 - finishes,
             dead_lettered: left.dead_lettered,
+            out_of_order: None,
             late_starts: starts().filter(is_late).count() as u64,
             exit_lag: Spread::of(exits.iter().filter_map(lag)),
             failed_calls: None,
@@ -67,26 +70,51 @@ impl Figures {
         Self { published: copies, lost: copies - distinct, repeated, ..self }
     }
 
+    pub(crate) fn by_key(self, keys: Option<u64>, entries: &[Entry]) -> Self {
+        let overtakings = |keys| {
+            let mut done = HashSet::new();
+            let overtakes = |entry: &&Entry| {
+                done.extend(entry.done.then_some(entry.id));
+                !entry.done && entry.id >= keys && !done.contains(&(entry.id - keys))
+            };
+            entries.iter().filter(overtakes).count() as u64
+        };
+        Self { out_of_order: keys.map(overtakings), ..self }
+    }
+
     /// The replaced workers that did not exit 0.
     pub fn unclean_exits(&self) -> impl Iterator<Item = &Exit> {
         self.exits.iter().filter(|exit| exit.code != Some(0))
     }
 
-    /// Fails unless nothing was lost, repeated, cut or dead-lettered, no call failed, and every
+    /// Fails unless nothing was lost, repeated, cut, dead-lettered or out of order, no call failed, and every
     /// exit was clean.
     pub fn ensure_perfect(&self) -> anyhow::Result<()> {
-        let faults = self.lost + self.repeated + self.cut + self.dead_lettered;
+        let faults = self.lost
+            + self.repeated
+            + self.cut
+            + self.dead_lettered
+            + self.out_of_order.unwrap_or(0);
         let unclean = self.unclean_exits().next().map(|exit| exit.log.as_str());
         let example = unclean.or(self.failed_calls.iter().flatten().next().map(String::as_str));
         let perfect = self.published > 0 && faults == 0 && example.is_none();
-        anyhow::ensure!(perfect, "{}{}", table([("", self)]), example.unwrap_or_default());
+        let lines = self.exits.iter().flat_map(|exit| exit.log.lines());
+        let warnings =
+            || lines.filter(|line| line.contains("WARN")).take(20).collect::<Vec<_>>().join("\n");
+        anyhow::ensure!(
+            perfect,
+            "{}{}",
+            table([("", self)]),
+            example.map_or_else(warnings, String::from)
+        );
         Ok(())
     }
 
     fn rows(&self) -> Vec<(&'static str, String)> {
-        let given_up = match &self.failed_calls {
-            Some(failed) => ("failed calls", failed.len().to_string()),
-            None => ("dead-lettered", self.dead_lettered.to_string()),
+        let given_up = match (&self.failed_calls, self.out_of_order) {
+            (Some(failed), _) => ("failed calls", failed.len().to_string()),
+            (_, Some(count)) => ("out of order", count.to_string()),
+            _ => ("dead-lettered", self.dead_lettered.to_string()),
         };
         vec![
             ("restarts", self.exits.len().to_string()),
@@ -163,5 +191,6 @@ mod tests {
         assert_eq!((figures.lost, figures.repeated, figures.cut), (2, 2, 1));
         assert_eq!((figures.late_starts, figures.exit_lag.median), (1, 2.0));
         assert!(figures.ensure_perfect().is_err());
+        assert_eq!(figures.by_key(Some(1), &journal).out_of_order, Some(1));
     }
 }

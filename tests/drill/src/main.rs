@@ -5,7 +5,7 @@ use std::{process::ExitCode, time::Duration};
 use clap::{Parser, ValueEnum};
 use drill::{
     Drill, Load, Program, Rig, Stop, Subject,
-    rigs::{nats, rabbitmq, redis},
+    rigs::{kafka, mqtt, nats, rabbitmq, redis},
 };
 
 /// Replaces workers under load, and counts what was lost, repeated or cut.
@@ -44,6 +44,11 @@ enum Source {
     Bullmq,
     Charges,
     Outbox,
+    KafkaEager,
+    KafkaCooperative,
+    KafkaConsumer,
+    MqttShared,
+    MqttPersistent,
     RabbitmqClassic,
     RabbitmqQuorum,
     Nats,
@@ -70,6 +75,11 @@ fn main() -> ExitCode {
             }
             Source::Charges => drill::postgres::charge(&args.drill()?).await?.show(),
             Source::Outbox => drill::postgres::relay(&args.drill()?, args.rows).await?.show(),
+            Source::KafkaEager => args.run_kafka(kafka::Protocol::Eager).await,
+            Source::KafkaCooperative => args.run_kafka(kafka::Protocol::Cooperative).await,
+            Source::KafkaConsumer => args.run_kafka(kafka::Protocol::Consumer).await,
+            Source::MqttShared => args.run_mqtt(mqtt::Kind::Shared).await,
+            Source::MqttPersistent => args.run_mqtt(mqtt::Kind::Persistent).await,
             Source::RabbitmqClassic => args.run(queue(rabbitmq::Kind::Classic, delay).await?).await,
             Source::RabbitmqQuorum => args.run(queue(rabbitmq::Kind::Quorum, delay).await?).await,
             Source::Nats => args.run_requests().await,
@@ -108,6 +118,21 @@ impl Args {
     async fn redis_stream(&self, server: &str) -> anyhow::Result<redis::Stream> {
         let stream = redis::Stream::new(server, self.round_trip()).await?;
         Ok(redis::Stream { lease: self.lease(), ..stream })
+    }
+
+    async fn run_kafka(&self, protocol: kafka::Protocol) -> anyhow::Result<()> {
+        let mut rig = kafka::Topic::new(12, protocol).await?;
+        if self.stop == Stop::Kill {
+            rig = rig.for_kills();
+        }
+        if let Some(round_trip) = self.round_trip() {
+            rig = rig.behind_proxy(round_trip).await?;
+        }
+        self.run(rig).await
+    }
+
+    async fn run_mqtt(&self, kind: mqtt::Kind) -> anyhow::Result<()> {
+        self.run(mqtt::Topic::new(kind, self.round_trip()).await?).await
     }
 
     async fn run_requests(&self) -> anyhow::Result<()> {

@@ -30,11 +30,12 @@ pub struct Proxy {
     _task: AbortOnDropHandle<std::io::Result<()>>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Faults {
     frozen: bool,
     down: bool,
     cuts: u64,
+    rewrite: Option<[Vec<u8>; 2]>,
 }
 
 impl Proxy {
@@ -63,6 +64,11 @@ impl Proxy {
         url.set_host(Some("127.0.0.1"))?;
         url.set_port(Some(proxy.address.port())).ok().context("the URL takes no port")?;
         Ok((proxy, url.into()))
+    }
+
+    /// Replaces some bytes with as many others in what the server sends, unless a read splits them.
+    pub fn rewrite_replies(&self, old: Vec<u8>, new: Vec<u8>) {
+        self.faults.send_modify(|faults| faults.rewrite = Some([old, new]));
     }
 
     /// While frozen, connections stay open but nothing passes.
@@ -98,8 +104,9 @@ async fn connect(
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-        let up = forward(from_client, to_server, delay, faults.clone());
-        let (up, down) = tokio::join!(up, forward(from_server, to_client, delay, faults));
+        let rewrite = faults.borrow().rewrite.clone();
+        let up = forward(from_client, to_server, delay, faults.clone(), None);
+        let (up, down) = tokio::join!(up, forward(from_server, to_client, delay, faults, rewrite));
         up.and(down)
     };
     tokio::select! {
@@ -115,8 +122,9 @@ async fn forward(
     mut to: WriteHalf<'_>,
     delay: Duration,
     mut faults: watch::Receiver<Faults>,
+    rewrite: Option<[Vec<u8>; 2]>,
 ) -> std::io::Result<()> {
-    let (wire, mut arrivals) = mpsc::channel(256);
+    let (wire, mut arrivals) = mpsc::channel::<(Instant, Vec<u8>)>(256);
     let read = async move {
         let mut buffer = vec![0; 64 * 1024];
         while let Ok(length @ 1..) = from.read(&mut buffer).await
@@ -125,7 +133,12 @@ async fn forward(
         }
     };
     let write = async move {
-        while let Some((due, bytes)) = arrivals.recv().await {
+        while let Some((due, mut bytes)) = arrivals.recv().await {
+            while let Some([old, new]) = &rewrite
+                && let Some(at) = bytes.windows(old.len()).position(|window| window == old)
+            {
+                bytes[at..at + new.len()].copy_from_slice(new);
+            }
             if !delay.is_zero() {
                 sleep_until(due).await;
             }

@@ -82,9 +82,12 @@ impl Drill {
             tokio::try_join!(restarts, self.load(rig, &ledger, &published, &restarting))?;
 
         await_the_rest(&ledger, published.get(), QUIET + rig.recovery()).await?;
-        try_join_all(workers.into_iter().map(Process::terminate)).await?;
+        for last in try_join_all(workers.into_iter().map(Process::terminate)).await? {
+            anyhow::ensure!(self.stop != Stop::Term || last.code == Some(0), "{}", last.log);
+        }
         let entries = ledger.entries()?;
         let figures = Figures::count(published.get(), &entries, exits, rig.leftovers().await?);
+        let figures = figures.by_key(rig.keys(), &entries);
         Ok(match rig.copies() {
             Some(copies) => figures.per_subscriber(copies, &entries),
             None => figures,

@@ -1,6 +1,8 @@
 //! The baseline: each client library's documented loop, with its documented shutdown.
 
 mod bullmq;
+mod kafka;
+mod mqtt;
 mod nats;
 mod rabbitmq;
 mod redis;
@@ -25,6 +27,8 @@ pub(crate) async fn main() -> anyhow::Result<()> {
         Transport::Grpc | Transport::Http | Transport::Tcp => {
             servers::run(&args, journal, stop).await
         }
+        Transport::Kafka => kafka::run(&args, journal, stop).await,
+        Transport::Mqtt => mqtt::run(&args, journal, stop).await,
         Transport::Rabbitmq => rabbitmq::run(&args, journal, stop).await,
         Transport::Nats => nats::subject(&args, journal, stop).await,
         Transport::Jetstream => nats::jetstream(&args, journal, stop).await,

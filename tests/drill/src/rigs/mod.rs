@@ -1,6 +1,8 @@
 //! For each transport, how to create a source and publish to it.
 
 pub mod bullmq;
+pub mod kafka;
+pub mod mqtt;
 pub mod nats;
 pub mod postgres;
 pub mod rabbitmq;
@@ -24,6 +26,11 @@ pub trait Rig {
     /// How long the broker can take to hand out a killed worker's jobs again.
     fn recovery(&self) -> std::time::Duration {
         std::time::Duration::ZERO
+    }
+
+    /// Where jobs keep an order, the number that their IDs are divided by to give their keys.
+    fn keys(&self) -> Option<u64> {
+        None
     }
 
     /// Publishes the jobs, and returns once the broker has them.

@@ -1,6 +1,8 @@
 //! Real processes, real signals and real brokers. `tests/run` starts the brokers.
 
 mod bullmq;
+mod kafka;
+mod mqtt;
 mod nats;
 mod postgres;
 mod process;

@@ -1,10 +1,14 @@
 //! What the tests of every adapter share.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 pub use anyhow::Result;
 use drill::{Drill, Exit, Ledger, Process, Program, Rig, Stop, Subject};
 use lameduck::{Lameduck, Report, ShutdownGate, Tracker};
+use lameduck_consumer::{Consumer, Source};
 use tokio::{process::Command, task::JoinHandle};
 
 pub const ROUND_TRIP: Duration = Duration::from_millis(10);
@@ -96,6 +100,41 @@ impl Service {
         anyhow::ensure!(report.is_clean(), "{report}");
         Ok(report)
     }
+}
+
+/// The numbers that handlers have noted.
+#[derive(Clone, Default)]
+pub struct Seen(Arc<Mutex<Vec<u64>>>);
+
+impl Seen {
+    pub fn note(&self, number: u64) {
+        self.0.lock().unwrap().push(number);
+    }
+
+    pub fn sorted(&self) -> Vec<u64> {
+        let mut numbers = self.0.lock().unwrap().clone();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    pub async fn awaits(&self, count: usize) -> Result<Vec<u64>> {
+        until(&format!("{count} notes"), || self.0.lock().unwrap().len() >= count).await?;
+        Ok(self.sorted())
+    }
+}
+
+/// A consumer that does nothing but note each job's ID.
+pub async fn noting_with<S: Source>(
+    source: S,
+    id: fn(&S::Message) -> u64,
+    seen: &Seen,
+) -> Result<Service> {
+    let consumer = Consumer::new(source).state(seen.clone());
+    Service::start(consumer.handle(async move |job, cx| {
+        cx.state().note(id(&job));
+        anyhow::Ok(())
+    }))
+    .await
 }
 
 pub async fn until(what: &str, holds: impl Fn() -> bool) -> Result<()> {
