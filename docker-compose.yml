@@ -11,7 +11,7 @@ services:
       retries: 60
   redis:
     image: redis:8.8
-    command: ["redis-server", "--save", ""]
+    command: ["redis-server", "--save", "", "--shutdown-on-sigterm", "save"]
     ports:
       - "127.0.0.1:${REDIS_PORT:-6379}:6379"
     healthcheck:
@@ -56,7 +56,7 @@ services:
       - sh
       - -c
       - install -m 600 -o mosquitto /dev/null /tmp/users &&
-        printf 'listener 1883\npassword_file /tmp/users\n' | cat /test.conf - >/tmp/conf &&
+        printf 'listener 1883\npassword_file /tmp/users\npersistence_location /tmp/\n' | cat /test.conf - >/tmp/conf &&
         exec mosquitto -c /tmp/conf
     volumes:
       - ./tests/brokers/mosquitto.conf:/test.conf:ro
@@ -77,7 +77,7 @@ services:
       retries: 60
   redis7:
     image: redis:7.2
-    command: ["redis-server", "--save", ""]
+    command: ["redis-server", "--save", "", "--shutdown-on-sigterm", "save"]
     ports:
       - "127.0.0.1:${REDIS7_PORT:-6377}:6379"
     healthcheck:

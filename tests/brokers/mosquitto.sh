@@ -14,6 +14,7 @@ start_natively() {
 listener $MQTT_PORT 127.0.0.1
 user $(id -un)
 password_file $dir/users
+persistence_location $dir/
 CONF
   launch mosquitto "$MQTT_PORT" env "PATH=$prefix/sbin:$prefix/bin:$PATH" mosquitto -c "$dir/mosquitto.conf"
 }

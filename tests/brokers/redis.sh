@@ -8,5 +8,6 @@ configure() {
 
 start_natively() {
   conda_install redis-server=8.8
-  launch redis "$REDIS_PORT" "$prefix/bin/redis-server" --bind 127.0.0.1 --port "$REDIS_PORT" --dir "$dir" --save ''
+  launch redis "$REDIS_PORT" "$prefix/bin/redis-server" --bind 127.0.0.1 --port "$REDIS_PORT" --dir "$dir" \
+    --save '' --shutdown-on-sigterm save
 }

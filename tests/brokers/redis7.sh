@@ -8,5 +8,6 @@ configure() {
 
 start_natively() {
   conda_install redis-server=7.2
-  launch redis7 "$REDIS7_PORT" "$prefix/bin/redis-server" --bind 127.0.0.1 --port "$REDIS7_PORT" --dir "$dir" --save ''
+  launch redis7 "$REDIS7_PORT" "$prefix/bin/redis-server" --bind 127.0.0.1 --port "$REDIS7_PORT" --dir "$dir" \
+    --save '' --shutdown-on-sigterm save
 }
