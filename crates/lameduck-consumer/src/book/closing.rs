@@ -38,10 +38,14 @@ impl<M: Message> Book<M> {
         if lane.stage == Stage::Lost || lane.bars(slot.serial, slot.key) {
             return false;
         }
-        // Only a prefix can be acknowledged, so skipping this one would repeat those after it.
-        let fills_gap = lane.settling == Settling::ByPrefix
-            && slot.serial < lane.furthest_started.min(lane.first_given_back);
-        fills_gap || (slot.handback == Handback::Costly && self.phase < Phase::Expiring)
+        self.fills_gap(id) || (slot.handback == Handback::Costly && self.phase < Phase::Expiring)
+    }
+
+    /// Where only a prefix can be acknowledged, skipping such a message repeats those after it.
+    fn fills_gap(&self, id: SlotId) -> bool {
+        let (slot, lane) = (&self.slots[id], &self.lanes[self.slots[id].lane]);
+        lane.settling == Settling::ByPrefix
+            && slot.serial < lane.furthest_started.min(lane.first_given_back)
     }
 
     /// Gives back whatever should no longer run, and interrupts the backoffs of closing lanes.
@@ -64,13 +68,15 @@ impl<M: Message> Book<M> {
         }
     }
 
-    /// A failing message goes back. If it cannot, it first gets one more try, at once.
+    /// A failing message goes back. If that would lose it or repeat others, it first gets one more
+    /// try, at once.
     pub(super) fn reprieve_or_give_back(&mut self, id: SlotId) {
-        let slot = &mut self.slots[id];
-        if slot.handback != Handback::Impossible || slot.reprieved || self.phase >= Phase::Deserted
-        {
+        let repeats_others = self.fills_gap(id) && self.phase < Phase::Expiring;
+        let deserves = self.slots[id].handback == Handback::Impossible || repeats_others;
+        if !deserves || self.slots[id].reprieved || !self.keeps(id) {
             return self.retire(id, Outcome::GiveBack);
         }
+        let slot = &mut self.slots[id];
         slot.reprieved = true;
         if slot.earlier.is_none() {
             self.make_ready(id);

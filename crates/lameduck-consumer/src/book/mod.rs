@@ -50,7 +50,7 @@ struct Slot<M> {
     state: State,
     handback: Handback,
     failures: u32,
-    /// Whether it has had the one retry that a message gets during the drain instead of being lost.
+    /// Whether it has had the one retry that a message can get during the drain.
     reprieved: bool,
     key: Option<u64>,
     /// The messages of the same key that came just before and just after.
@@ -174,7 +174,7 @@ impl<M: Message> Book<M> {
             self.set_state(id, State::Waiting);
             match self.outcome(id, end, alone) {
                 Some(outcome) => self.retire(id, outcome),
-                None => self.retry(id, now()),
+                None => self.retry(id, end, now()),
             }
             self.lift_fence(lane);
         }
@@ -200,7 +200,7 @@ impl<M: Message> Book<M> {
         }
     }
 
-    fn retry(&mut self, id: SlotId, now: Instant) {
+    fn retry(&mut self, id: SlotId, end: End, now: Instant) {
         let slot = &mut self.slots[id];
         let lane = &mut self.lanes[slot.lane];
         if slot.failures == 0 {
@@ -213,6 +213,8 @@ impl<M: Message> Book<M> {
         let in_service =
             self.phase == Phase::Running && (lane.stage == Stage::Open || irreplaceable);
         if !in_service {
+            // It would only stop at the same checkpoint again.
+            slot.reprieved |= end == End::Interrupted && !irreplaceable;
             return self.reprieve_or_give_back(id);
         }
         // The later messages of a key in a failed batch wait for the first again.

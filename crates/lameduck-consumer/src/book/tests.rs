@@ -191,6 +191,18 @@ fn a_hot_key_leaves_only_a_few_messages_owed() {
     assert_eq!(world.done, (0..8).collect());
 }
 
+#[test]
+fn a_passing_failure_does_not_repeat_the_messages_behind_it() {
+    let mut world = World::new(1, Settling::ByPrefix);
+    for end in [End::Failed, SUCCESS] {
+        world.apply(Event::Deliver { lane: 0, key: None, handback: Handback::Free });
+        world.start();
+        world.apply(Event::Finish { job: 0, end });
+    }
+    world.stop(Phase::Paused);
+    assert_eq!(world.done, (0..2).collect());
+}
+
 proptest! {
     #![proptest_config(Config {
         cases: 1000,
