@@ -55,6 +55,10 @@ impl Lifecycle {
         let announce = async {
             let deadline = self.settings.drain;
             tracing::info!(cause = %beginning.cause, ?notice, ?deadline, "shutting down");
+            if !notice.is_zero() {
+                drain.notice_over.cancelled().await;
+                tracing::info!("notice over, {}", drain.status());
+            }
         };
         let work = async {
             // In this order, so that a blocked log cannot keep a gate from being paused.
@@ -158,13 +162,24 @@ impl Drain<'_> {
     async fn log_progress<Never>(&self) -> Never {
         loop {
             sleep(PROGRESS_INTERVAL).await;
-            let left = self.deadline - Instant::now();
-            tracing::info!("draining, {left:.0?} left: {}", self.lifecycle.outstanding());
+            tracing::info!("draining, {}", self.status());
         }
+    }
+
+    fn status(&self) -> String {
+        format!("{:.1?} left: {}", self.deadline - Instant::now(), self.lifecycle.outstanding())
     }
 }
 
 impl Drained {
+    pub(super) fn log(&self, took: Duration) {
+        if self.abandoned.is_empty() && self.gates.iter().all(|gate| gate.drained_after.is_some()) {
+            tracing::info!(?took, "drained");
+        } else {
+            tracing::warn!(?took, "the deadline has passed");
+        }
+    }
+
     pub(super) fn into_report(self, gates: &[Gate], cause: Cause, phases: Phases) -> Report {
         let gates = gates.iter().zip(self.gates).map(|(gate, outcome)| GateReport {
             name: gate.cx.name().to_owned(),

@@ -49,6 +49,8 @@ impl Lifecycle {
         self.tracker.0.exit_holds.close();
         self.tracker.0.drained.cancel();
 
+        drained.log(drain_ended - beginning.at);
+
         let mut closing = self.closing(flush_hooks.len() + close_hooks.len() + report_hooks.len());
         closing.run_in_turn(flush_hooks).await;
         closing.close_gates().await;
