@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lameduck_consumer::SourceError;
-use rdkafka::{ClientConfig, error::KafkaError};
+use rdkafka::{ClientConfig, Offset, error::KafkaError};
 
 /// With any of these on, librdkafka commits messages that were never handled.
 const FORCED_OFF: [&str; 3] =
@@ -22,7 +22,8 @@ const DEFAULTS: [(&str, &str); 5] = [
 
 pub(crate) struct Checked {
     pub(crate) config: ClientConfig,
-    pub(crate) starts_at_end: bool,
+    /// Where a partition without a commit starts, unless that is an error.
+    pub(crate) reset: Option<Offset>,
     pub(crate) creates_topics: bool,
     /// How often the group's queue is polled when nothing arrives, to stay in the group.
     pub(crate) idle_poll: Duration,
@@ -57,7 +58,11 @@ pub(crate) fn check(given: &ClientConfig) -> Result<Checked, SourceError> {
     let max_poll: u64 = read("max.poll.interval.ms")?.parse().map_err(SourceError::fatal)?;
     Ok(Checked {
         // librdkafka answers with the first of a value's aliases.
-        starts_at_end: read("auto.offset.reset")? == "largest",
+        reset: match &*read("auto.offset.reset")? {
+            "smallest" => Some(Offset::Beginning),
+            "largest" => Some(Offset::End),
+            _ => None,
+        },
         creates_topics: read("allow.auto.create.topics")? == "true",
         idle_poll: Duration::from_millis((max_poll / 3).clamp(1, 1000)),
         config,
@@ -113,7 +118,8 @@ mod tests {
     fn every_spelling_of_latest_is_recognised() {
         for (value, at_end) in [("latest", true), ("END", true), ("beginning", false), ("", false)]
         {
-            assert_eq!(with("auto.offset.reset", value).unwrap().starts_at_end, at_end, "{value}");
+            let expected = if at_end { Offset::End } else { Offset::Beginning };
+            assert_eq!(with("auto.offset.reset", value).unwrap().reset, Some(expected), "{value}");
         }
     }
 }

@@ -37,6 +37,7 @@ mod message;
 mod output;
 mod partition;
 mod rebalance;
+mod starts;
 mod threads;
 mod topics;
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use lameduck::lock;
 use lameduck_consumer::{Feed, SourceError};
-use rdkafka::{consumer::Consumer, error::KafkaError};
+use rdkafka::{Offset, consumer::Consumer, error::KafkaError};
 use tokio::sync::Notify;
 
 use crate::{
@@ -25,7 +25,7 @@ pub(crate) struct Member {
     pub(crate) client: Client,
     pub(crate) feed: Feed<Message>,
     pub(crate) settings: Settings,
-    pub(crate) starts_at_end: bool,
+    pub(crate) reset: Option<Offset>,
     pub(crate) commits: Commits,
 }
 

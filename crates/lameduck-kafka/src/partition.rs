@@ -88,6 +88,10 @@ impl Partition {
         }
     }
 
+    pub(crate) fn has_unfinished(&self) -> bool {
+        lock(&self.progress).offsets.first().is_some()
+    }
+
     pub(crate) fn is_committed(&self) -> bool {
         lock(&self.progress).uncommitted().is_none()
     }
@@ -104,7 +108,7 @@ pub(crate) struct Assigned {
     pub(crate) partition: Arc<Partition>,
     pub(crate) lane: Lane<Message>,
     /// Left unpolled when the lane is full. Pausing the partition would throw its contents away.
-    queue: PartitionQueue<Context>,
+    queue: Mutex<Option<PartitionQueue<Context>>>,
 }
 
 impl Assigned {
@@ -117,7 +121,7 @@ impl Assigned {
         let fetched = Arc::clone(&partition);
         queue.set_nonempty_callback(move || fetched.wake.notify_one());
         let window = feed.prefetch().unwrap_or(feed.window().max(SMALL_MESSAGES_WINDOW));
-        Self { partition, lane: feed.lane(window, Settling::ByPrefix), queue }
+        Self { partition, lane: feed.lane(window, Settling::ByPrefix), queue: Some(queue).into() }
     }
 
     /// Moves messages from the queue to the lane, until it is revoked or the gate is paused.
@@ -143,6 +147,11 @@ impl Assigned {
         Ok(())
     }
 
+    /// Dropped any later, it could switch off the wake-ups of the partition's next assignment.
+    pub(crate) fn drop_queue(&self) {
+        lock(&self.queue).take();
+    }
+
     fn poll(&self, wanted: usize, member: &Member) -> (Burst, Option<KafkaError>) {
         let mut burst = Burst::new(&self.partition);
         // Held throughout, so that nobody sees a position beyond an offset that is not recorded.
@@ -151,7 +160,8 @@ impl Assigned {
             progress.throttled = true;
             return (burst, None);
         }
-        let window = member.feed.window();
+        let (window, queue) = (member.feed.window(), lock(&self.queue));
+        let Some(queue) = &*queue else { return (burst, None) };
         while burst.len() < wanted && !burst.is_full() {
             if progress.bytes_in_hand > SMALL_MESSAGES_BYTES
                 && progress.offsets.unfinished() >= window
@@ -159,12 +169,16 @@ impl Assigned {
                 progress.throttled = true;
                 break;
             }
-            let polled = match self.queue.poll(Duration::ZERO) {
+            let polled = match queue.poll(Duration::ZERO) {
                 Some(Ok(polled)) => polled,
                 other => return (burst, other.and_then(Result::err)),
             };
             let offset = rdkafka::Message::offset(&polled);
-            progress.end = Some(offset.saturating_add(1));
+            let end = Some(offset.saturating_add(1));
+            // A rebalance that pauses the partition in the middle of a poll fetches that one again.
+            if std::mem::replace(&mut progress.end, end) == end {
+                continue;
+            }
             progress.bytes_in_hand += polled.key_len() + polled.payload_len();
             burst.push(progress.offsets.push(offset), &polled);
         }

@@ -1,6 +1,6 @@
 //! Taking partitions on, and letting go of them only once they are committed.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{collections::HashSet, convert::Infallible, sync::Arc};
 
 use futures_util::future::join_all;
 use lameduck::lock;
@@ -8,14 +8,14 @@ use lameduck_consumer::SourceError;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{Consumer, Rebalance},
-    error::KafkaResult,
 };
 use tokio::time::timeout;
 
 use crate::{
-    client::{Native, REQUEST_TIMEOUT, Request, answer},
+    client::{Request, answer},
     member::Member,
     partition::{Assigned, Partition},
+    starts::starts,
 };
 
 impl Member {
@@ -29,8 +29,15 @@ impl Member {
     }
 
     async fn take_on(&self, mut list: TopicPartitionList) -> Result<(), SourceError> {
-        if self.starts_at_end && list.count() > 0 {
-            list = self.client.call(move |native| with_anchors(native, list)).await??;
+        let (reset, asked) = (self.reset, list.clone());
+        let (anchors, mut uncommitted) = (reset == Some(Offset::End), HashSet::new());
+        if list.count() > 0 && (anchors || !self.feed.is_paused()) {
+            match self.client.call(move |native| starts(native, asked, reset)).await? {
+                Ok(found) => (list, uncommitted) = found,
+                Err(error) if anchors => return Err(error.into()),
+                // One partition without a leader must not hold up the others.
+                Err(error) => tracing::debug!(gate = self.gate(), %error, "no starting offsets"),
+            }
         }
         self.tell_user(&Rebalance::Assign(&list));
         let mut taken = Vec::new();
@@ -39,7 +46,8 @@ impl Member {
             // Before the assignment, so that no message reaches the group's queue.
             let queue = self.client.native.split_partition_queue(topic, number);
             let queue = queue.ok_or_else(|| format!("{topic}/{number} has no queue"))?;
-            let anchor = element.offset().to_raw().filter(|&offset| offset >= 0);
+            let is_anchor = anchors && uncommitted.contains(&(topic.to_owned(), number));
+            let anchor = element.offset().to_raw().filter(|_| is_anchor);
             let partition = Partition::new(topic, number, anchor);
             taken.push(Arc::new(Assigned::new(partition, queue, &self.feed)));
         }
@@ -70,14 +78,19 @@ impl Member {
             self.commits.catch_up(&partitions).await;
         };
         let (gate, count) = (self.gate(), revoked.len());
-        if self.client.native.assignment_lost() {
-            tracing::warn!(gate, partitions = count, "the group took our assignment away");
-        } else if timeout(self.settings.revoke_timeout, finish).await.is_err() {
-            tracing::warn!(gate, partitions = count, "revoked before their work was done");
+        let trouble = if self.client.native.assignment_lost() {
+            Some("the group took our assignment away")
         } else {
-            tracing::info!(gate, partitions = count, "revoked");
+            let finished = timeout(self.settings.revoke_timeout, finish).await;
+            finished.err().map(|_| "revoked before their work was done")
+        };
+        match trouble {
+            Some(trouble) => tracing::warn!(gate, partitions = count, "{trouble}"),
+            None => tracing::info!(gate, partitions = count, "revoked"),
         }
+        let cut = trouble.filter(|_| partitions.iter().any(|p| p.has_unfinished()));
 
+        revoked.iter().for_each(|assigned| assigned.drop_queue());
         partitions.iter().for_each(|partition| partition.gone.cancel());
         self.commits.changed.notify_waiters();
         lock(&self.assigned).retain(|assigned| !is_revoked(assigned));
@@ -85,7 +98,9 @@ impl Member {
         self.tell_user(&Rebalance::Revoke(&list));
         answer(&self.client.native, None)?;
 
-        match self.commits.verify(&partitions) {
+        match self.commits.verify(&partitions).and(
+            cut.map_or(Ok(()), |cut| Err(format!("{cut}, so messages in hand will run again"))),
+        ) {
             Err(error) if self.feed.is_paused() => return Err(error.into()),
             Err(error) => tracing::warn!(gate, "{error}"),
             Ok(()) => {}
@@ -96,23 +111,4 @@ impl Member {
     fn tell_user(&self, rebalance: &Rebalance<'_>) {
         self.settings.on_rebalance.iter().for_each(|hook| hook(rebalance));
     }
-}
-
-/// Gives each partition without a commit the present end of its log as its offset. Left to
-/// `auto.offset.reset`, every successor would pick a later end, and skip what came between.
-fn with_anchors(native: &Native, mut list: TopicPartitionList) -> KafkaResult<TopicPartitionList> {
-    let mut ends = TopicPartitionList::new();
-    for committed in native.committed_offsets(list.clone(), REQUEST_TIMEOUT)?.elements() {
-        committed.error()?;
-        if committed.offset() == Offset::Invalid {
-            ends.add_partition_offset(committed.topic(), committed.partition(), Offset::End)?;
-        }
-    }
-    if ends.count() > 0 {
-        for end in native.offsets_for_times(ends, REQUEST_TIMEOUT)?.elements() {
-            end.error()?;
-            list.set_partition_offset(end.topic(), end.partition(), end.offset())?;
-        }
-    }
-    Ok(list)
 }

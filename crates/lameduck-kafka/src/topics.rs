@@ -189,7 +189,7 @@ impl Source for Topics {
             client,
             feed,
             settings: self.settings.clone(),
-            starts_at_end: checked.starts_at_end,
+            reset: checked.reset,
             commits: Default::default(),
         };
         Ok(Membership::new(member, self.dead_letters.clone()))
