@@ -28,7 +28,7 @@ struct Inner {
 
 #[derive(Default)]
 struct Ending {
-    answer: Option<oneshot::Sender<Answer>>,
+    answer: Option<oneshot::Sender<(Job, Answer)>>,
     return_value: Value,
     failure: Option<String>,
     /// The handler has taken the job out of the active list.
@@ -36,7 +36,7 @@ struct Ending {
 }
 
 impl Job {
-    pub(crate) fn new(job: bullmq::Job, answer: oneshot::Sender<Answer>) -> Self {
+    pub(crate) fn new(job: bullmq::Job, answer: oneshot::Sender<(Self, Answer)>) -> Self {
         let ending = Mutex::new(Ending { answer: Some(answer), ..Ending::default() });
         Self(Arc::new(Inner { job, ending }))
     }
@@ -93,7 +93,7 @@ impl Job {
         };
         if let Some(answer) = answer {
             // This fails only if the runtime is shutting down.
-            let _ = answer.send(ending);
+            let _ = answer.send((self.clone(), ending));
         }
     }
 }
@@ -111,9 +111,11 @@ impl Message for Job {
         Name(self)
     }
 
-    /// Node's `Queue` stores 0 when the producer said nothing.
     fn has_attempt_limit(&self) -> bool {
-        self.opts().attempts.is_some_and(|attempts| attempts > 0) || self.is_discarded()
+        // Node's `Queue` stores 0 when the producer said nothing.
+        let has_attempts = self.opts().attempts.is_some_and(|attempts| attempts > 0);
+        // A scheduler's next job is added only once this one has ended.
+        has_attempts || self.is_discarded() || self.repeat_job_key().is_some()
     }
 
     fn note_failure(&self, reason: &str) {

@@ -26,6 +26,7 @@
 
 mod job;
 mod markers;
+mod outage;
 mod queue;
 mod session;
 mod stopping;

@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 pub(crate) const WAKE_INTERVAL: Duration = Duration::from_millis(50);
 /// After this long without an answer, Redis is taken to be gone.
 const GONE_AFTER: Duration = Duration::from_secs(1);
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(crate) struct Markers {
@@ -35,6 +36,14 @@ impl Markers {
             // That read, and a peer.
             self.wake(2).await;
             sleep(WAKE_INTERVAL).await;
+        }
+    }
+
+    /// For as long as a worker runs, so that nothing on the way drops this connection as idle.
+    pub(crate) async fn keep_alive<Never>(&self) -> Never {
+        loop {
+            sleep(KEEP_ALIVE).await;
+            self.wake(1).await;
         }
     }
 

@@ -2,9 +2,9 @@ use std::fmt;
 
 use bullmq::{Error, WorkerOptions, options::RedisConnectionOptions};
 use lameduck_consumer::{Feed, Source, SourceError};
-use redis::ErrorKind;
+use redis::{AsyncConnectionConfig, ErrorKind};
 
-use crate::{Job, session::Shift};
+use crate::{Job, outage::WORKER_TIMEOUT, session::Shift};
 
 /// The official worker sleeps this long after a failed fetch, and cannot be stopped meanwhile.
 const LONGEST_FETCH_RETRY_MS: u64 = 100;
@@ -78,9 +78,15 @@ impl Source for Queue {
 async fn knock(options: &RedisConnectionOptions) -> Result<(), Error> {
     if options.cluster_nodes.is_empty() && options.tls_certs.is_none() {
         let client = redis::Client::open(options.effective_url())?;
-        redis::cmd("PING")
-            .exec_async(&mut client.get_multiplexed_async_connection().await?)
-            .await?;
+        let patient = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(WORKER_TIMEOUT))
+            .set_response_timeout(Some(WORKER_TIMEOUT));
+        let mut connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
+        match redis::cmd("PING").exec_async(&mut connection).await {
+            // The worker never pings.
+            Err(error) if error.code() == Some("NOPERM") => {}
+            answer => answer?,
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use bullmq::{
@@ -21,9 +22,12 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{Job, job::GIVE_BACK, markers::Markers};
+use crate::{Job, job::GIVE_BACK, markers::Markers, outage::Outage};
 
-/// One official worker's time at work. It redials by itself, so a consumer has only one.
+/// The connection may have closed unnoticed under a job that ran this long.
+const LONG_JOB: Duration = Duration::from_secs(1);
+
+/// One official worker's time at work. It redials by itself, unless it is stuck.
 pub struct Shift {
     pub(crate) worker: Worker,
     /// Every task of the worker's that can touch a job holds the processor.
@@ -45,11 +49,20 @@ impl Shift {
         feed: Feed<Job>,
     ) -> Result<Self, Error> {
         let (arrive, arrivals) = mpsc::unbounded_channel();
+        let lock_duration = options.lock_duration;
         let processor = Arc::new(move |job, _| {
-            let (answer, answered) = oneshot::channel();
+            let ((answer, answered), began) = (oneshot::channel(), Instant::now());
             // After the pause this fails, which drops the job and so gives it back.
             let _ = arrive.send(Job::new(job, answer));
-            answered.map(|answer| answer.unwrap_or(GIVE_BACK)).boxed()
+            let process = async move {
+                let Ok((job, answer)) = answered.await else { return GIVE_BACK };
+                // The worker sends an ending only once, so another command must find that out.
+                if let Some(token) = job.token().filter(|_| began.elapsed() > LONG_JOB) {
+                    let _ = job.extend_lock(token, lock_duration).await;
+                }
+                answer
+            };
+            process.boxed()
         });
         let watched = Arc::downgrade(&processor);
         let processor: ProcessorFn = processor;
@@ -97,6 +110,8 @@ impl Session for Shift {
     async fn receive(&self) -> Result<(), SourceError> {
         let (mut arrivals, mut jobs) = (self.arrivals.lock().await, Vec::new());
         let mut paused = std::pin::pin!(self.lane.feed().paused());
+        let (mut keep_alive, mut outage) =
+            (std::pin::pin!(self.markers.keep_alive()), Outage::default());
         loop {
             let is_full = self.in_engine.load(Relaxed) >= self.worker.concurrency();
             tokio::select! {
@@ -104,8 +119,11 @@ impl Session for Shift {
                 () = &mut paused => break,
                 _ = arrivals.recv_many(&mut jobs, usize::MAX) => self.deliver(&mut jobs),
                 Some(_) = self.lane.room(), if is_full => {}
-                // Unread events would pile up. The worker logs its errors itself.
-                _ = self.worker.next_event() => continue,
+                event = self.worker.next_event() => {
+                    outage.note(event)?;
+                    continue;
+                }
+                never = &mut keep_alive => never,
             }
             self.follow_the_lane();
         }

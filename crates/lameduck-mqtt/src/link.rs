@@ -1,10 +1,13 @@
 //! One connection's event loop, and the state that it keeps for everyone who waits on it.
 
-use std::{future::poll_fn, pin::pin, sync::Arc};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use lameduck::{BoxError, CancellationToken};
 use lameduck_consumer::{Lane, SourceError};
-use tokio::sync::{Semaphore, watch};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, sleep},
+};
 
 use crate::{
     Message, Publisher,
@@ -89,15 +92,28 @@ impl Link {
         lane: &Lane<Message>,
         publisher: &Publisher,
     ) {
-        let mut burst = Vec::new();
+        let (mut burst, mut leaked) = (Vec::new(), 0);
+        // Pings make an event in each interval, but version 5 sends none while a write is stuck.
+        let patience = Some(2 * events.keep_alive()).filter(|patience| !patience.is_zero());
+        let (mut check, mut stirred) = (pin!(sleep(Duration::ZERO)), true);
         let error = loop {
             let mut next = pin!(events.next());
             let event = poll_fn(|cx| {
                 let event = next.as_mut().poll(cx);
-                if event.is_pending() {
-                    self.deliver(&mut burst, lane, publisher);
+                if event.is_ready() {
+                    stirred = true;
+                    return event;
                 }
-                event
+                self.deliver(&mut burst, lane, publisher);
+                while let Some(patience) = patience
+                    && check.as_mut().poll(cx).is_ready()
+                {
+                    if !std::mem::take(&mut stirred) {
+                        return Poll::Ready(Err("the broker has stopped reading".into()));
+                    }
+                    check.as_mut().reset(Instant::now() + patience);
+                }
+                Poll::Pending
             });
             match event.await {
                 Ok(Event::Other) => {}
@@ -113,11 +129,18 @@ impl Link {
                 Ok(event) => {
                     // First, since an answer vouches for all that came before it.
                     self.deliver(&mut burst, lane, publisher);
+                    leaked += u16::from(matches!(event, Event::Leaked(..)));
                     self.state.send_modify(|state| state.apply(event));
+                    if leaked >= self.limits.in_flight.div_ceil(2).max(1) {
+                        break "the broker has refused too many QoS 2 publishes".into();
+                    }
                 }
                 Err(error) => break error,
             }
         };
+        while let Some(event) = events.unreported() {
+            burst.extend(if let Event::Message(received) = event { Some(received) } else { None });
+        }
         self.deliver(&mut burst, lane, publisher);
         self.end(error.into_inner().to_string());
     }
@@ -148,7 +171,9 @@ impl State {
             Event::Unsubscribed => self.unsubscribing = self.unsubscribing.saturating_sub(1),
             Event::Completed(id) => drop(self.inbox.completing.remove(&id)),
             Event::Sent(id) => self.outbox.sent(id),
-            Event::Answered(id, refusal) => self.outbox.answered(id, refusal),
+            Event::Answered(id, refusal) | Event::Leaked(id, refusal) => {
+                self.outbox.answered(id, refusal)
+            }
             Event::Disconnected => self.disconnected = true,
             Event::Connected(_) | Event::Message(_) | Event::Other => {}
         }

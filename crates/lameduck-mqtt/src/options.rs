@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use fluent_uri::{Uri, component::Host};
 use rumqttc::v5;
@@ -6,6 +6,8 @@ use rumqttc::v5;
 /// The most that the protocol can carry. The limit is the broker's to set: below its limit, a
 /// 3.1.1 client would reconnect forever, and a version 5 broker would discard messages in silence.
 pub(crate) const LARGEST_PACKET: u32 = 268_435_455;
+/// A dead connection is left after two of these.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// rumqttc's options for either version of MQTT. Both convert into it.
 ///
@@ -55,6 +57,7 @@ impl Options {
         };
         // With an empty id, the broker picks one that no other process has.
         let mut options = v5::MqttOptions::new("", host, port.unwrap_or(1883));
+        options.set_keep_alive(KEEP_ALIVE);
         if let Some(login) = authority.userinfo() {
             let (user, password) = login.split_once(':').unwrap_or((login, Default::default()));
             options.set_credentials(

@@ -1,5 +1,7 @@
 //! rumqttc has one client for each version of MQTT. This module makes them look alike.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use lameduck::BoxError;
 use lameduck_consumer::SourceError;
@@ -43,6 +45,8 @@ pub(crate) enum Event {
     Sent(u16),
     /// The end of an outgoing exchange, and the broker's refusal if there was one.
     Answered(u16, Option<String>),
+    /// The same for a refused QoS 2 publish, whose place in flight rumqttc never frees.
+    Leaked(u16, Option<String>),
     Disconnected,
     Other,
 }
@@ -135,14 +139,23 @@ impl Events {
     /// Not cancel-safe. After an error it would reconnect, so it must be dropped instead.
     pub(crate) async fn next(&mut self) -> Result<Event, SourceError> {
         match self {
-            Self::V3(events) => Ok(match events.poll().await.map_err(fault_v3)? {
-                rumqttc::Event::Incoming(packet) => from_v3(packet, events.mqtt_options.inflight()),
-                rumqttc::Event::Outgoing(outgoing) => from_outgoing(outgoing),
-            }),
-            Self::V5(events) => Ok(match events.poll().await.map_err(fault_v5)? {
-                v5::Event::Incoming(packet) => from_v5(packet, &events.options),
-                v5::Event::Outgoing(outgoing) => from_outgoing(outgoing),
-            }),
+            Self::V3(events) => Ok(event_v3(events.poll().await.map_err(fault_v3)?, events)),
+            Self::V5(events) => Ok(event_v5(events.poll().await.map_err(fault_v5)?, events)),
+        }
+    }
+
+    /// What was read together with the error that ended the connection.
+    pub(crate) fn unreported(&mut self) -> Option<Event> {
+        Some(match self {
+            Self::V3(events) => event_v3(events.state.events.pop_front()?, events),
+            Self::V5(events) => event_v5(events.state.events.pop_front()?, events),
+        })
+    }
+
+    pub(crate) fn keep_alive(&self) -> Duration {
+        match self {
+            Self::V3(events) => events.mqtt_options.keep_alive(),
+            Self::V5(events) => events.options.keep_alive(),
         }
     }
 
@@ -176,6 +189,20 @@ fn stand_in_v5(qos: QoS, pkid: u16) -> packets::Publish {
 
 pub(crate) fn to_v5(qos: QoS) -> v5::mqttbytes::QoS {
     v5::mqttbytes::qos(qos as u8).unwrap_or_default()
+}
+
+fn event_v3(event: rumqttc::Event, events: &rumqttc::EventLoop) -> Event {
+    match event {
+        rumqttc::Event::Incoming(packet) => from_v3(packet, events.mqtt_options.inflight()),
+        rumqttc::Event::Outgoing(outgoing) => from_outgoing(outgoing),
+    }
+}
+
+fn event_v5(event: v5::Event, events: &v5::EventLoop) -> Event {
+    match event {
+        v5::Event::Incoming(packet) => from_v5(packet, &events.options),
+        v5::Event::Outgoing(outgoing) => from_outgoing(outgoing),
+    }
 }
 
 fn from_outgoing(outgoing: Outgoing) -> Event {
@@ -251,7 +278,7 @@ fn from_v5(packet: packets::Packet, options: &v5::MqttOptions) -> Event {
             reason => Event::Answered(ack.pkid, refusal(&reason)),
         },
         Packet::PubRec(ack) if !matches!(ack.reason, Rec::Success | Rec::NoMatchingSubscribers) => {
-            Event::Answered(ack.pkid, refusal(&ack.reason))
+            Event::Leaked(ack.pkid, refusal(&ack.reason))
         }
         Packet::PubComp(ack) => Event::Answered(ack.pkid, None),
         _ => Event::Other,

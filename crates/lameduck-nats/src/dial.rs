@@ -1,5 +1,7 @@
 //! Reaching the server, and which failures are worth another try.
 
+use std::time::Duration;
+
 use async_nats::{
     Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, ServerError,
 };
@@ -13,6 +15,12 @@ use crate::link::Link;
 /// one that is reached. The buffer takes memory only for what it holds.
 const SUBSCRIPTION_CAPACITY: usize = 1 << 24;
 const REFUSALS_KEPT: usize = 64;
+/// The client redials after two unanswered pings. Its own interval makes that three minutes.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) fn default_options() -> ConnectOptions {
+    ConnectOptions::new().ping_interval(PING_INTERVAL)
+}
 
 pub(crate) enum Server {
     Dial {
@@ -28,20 +36,24 @@ impl Server {
         Self::Dial { options: Box::new(options), urls: urls.to_owned() }
     }
 
-    pub(crate) async fn link(&self) -> Result<Link, SourceError> {
+    pub(crate) async fn link(&self, gate: &str) -> Result<Link, SourceError> {
         let refusals = broadcast::Sender::new(REFUSALS_KEPT);
         let (options, urls) = match self {
             Self::Borrowed(client) => return Ok(Link::new(Client::clone(client), refusals, true)),
             Self::Dial { options, urls } => (ConnectOptions::clone(options), urls),
         };
         let (servers, options) = take_credentials(urls, options)?;
-        let refused = refusals.clone();
+        let (refused, gate) = (refusals.clone(), gate.to_owned());
         let options = options.subscription_capacity(SUBSCRIPTION_CAPACITY);
         let options = options.event_callback(move |event| {
-            if let Event::ServerError(ServerError::Other(text)) = event
-                && text.starts_with("Permissions Violation")
-            {
-                let _ = refused.send(text);
+            match event {
+                Event::ServerError(ServerError::Other(text))
+                    if text.starts_with("Permissions Violation") =>
+                {
+                    let _ = refused.send(text);
+                }
+                Event::Disconnected => tracing::warn!(gate, "no connection"),
+                _ => {}
             }
             async {}
         });

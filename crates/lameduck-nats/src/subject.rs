@@ -9,7 +9,7 @@ use lameduck_consumer::{Broadcast, Feed, Session, Settlement, Source, SourceErro
 
 use crate::{
     Message,
-    dial::Server,
+    dial::{Server, default_options},
     link::{Link, stop_sending},
 };
 
@@ -30,7 +30,7 @@ impl Subject {
     /// Subscribes on a connection of its own. `url` may hold credentials, and list several servers
     /// with commas between them.
     pub fn connect(url: impl AsRef<str>, name: impl Into<String>) -> Self {
-        Self::connect_with(ConnectOptions::new(), url, name)
+        Self::connect_with(default_options(), url, name)
     }
 
     /// Like [`connect`](Self::connect), with your TLS and authentication settings. The options'
@@ -71,7 +71,7 @@ impl Source for Subject {
         if self.name.split('.').rev().skip(1).any(|token| token == ">") {
             return Err(SourceError::fatal("invalid subject: `>` can only be its last part"));
         }
-        let link = self.server.link().await?;
+        let link = self.server.link(feed.gate_name()).await?;
         link.probe().await?;
         let (subject, queue_group) = (self.name.clone(), self.queue_group.clone());
         Ok(Subscription { link: Arc::new(link), subject, queue_group, feed, flow: None.into() })

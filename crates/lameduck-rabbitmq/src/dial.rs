@@ -9,10 +9,12 @@ use tokio::time::timeout;
 
 /// A broker that accepts the socket and then says nothing would otherwise be waited for forever.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A dead connection is left after two of these. The broker's own default makes that two minutes.
+const HEARTBEAT_SECONDS: u16 = 15;
 
 pub(crate) const REPLY_SUCCESS: u16 = 200;
-pub(crate) const ACCESS_REFUSED: u16 = 403;
-pub(crate) const NOT_FOUND: u16 = 404;
+const ACCESS_REFUSED: u16 = 403;
+const NOT_FOUND: u16 = 404;
 const RESOURCE_LOCKED: u16 = 405;
 const PRECONDITION_FAILED: u16 = 406;
 const NOT_ALLOWED: u16 = 530;
@@ -34,9 +36,12 @@ impl Dialer {
     pub(crate) fn url(url: &str) -> Self {
         // The parser's errors do not quote the URL, which holds the password.
         match url.parse::<AMQPUri>() {
-            Ok(uri) => Self::custom(move || {
-                Connection::connect_uri(uri.clone(), ConnectionProperties::default())
-            }),
+            Ok(mut uri) => {
+                uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+                Self::custom(move || {
+                    Connection::connect_uri(uri.clone(), ConnectionProperties::default())
+                })
+            }
             Err(reason) => Self(Arc::new(move || {
                 let error = SourceError::fatal(format!("the AMQP URL is not valid: {reason}"));
                 std::future::ready(Err(error)).boxed()
@@ -58,17 +63,25 @@ impl Dialer {
 }
 
 /// The reply code and text, if the broker refused something.
-pub(crate) fn refusal(error: &lapin::Error) -> Option<(u16, &str)> {
+fn refusal(error: &lapin::Error) -> Option<(u16, &str)> {
     let ErrorKind::ProtocolError(refusal) = error.kind() else { return None };
     Some((refusal.get_id(), refusal.get_message().as_str()))
+}
+
+pub(crate) fn is_missing_queue(error: &lapin::Error) -> bool {
+    matches!(refusal(error), Some((NOT_FOUND, text)) if text.contains("no queue"))
+}
+
+pub(crate) fn is_in_exclusive_use(error: &lapin::Error) -> bool {
+    matches!(refusal(error), Some((ACCESS_REFUSED, text)) if text.contains("in exclusive use"))
 }
 
 /// For errors from dialling and subscribing.
 pub(crate) fn classify(error: lapin::Error) -> SourceError {
     // RabbitMQ uses each of these codes for one passing condition too.
     let lasting = match refusal(&error) {
-        Some((ACCESS_REFUSED, text)) => !text.contains("in exclusive use"),
-        Some((NOT_FOUND, text)) => text.contains("no queue"),
+        Some((ACCESS_REFUSED, _)) => !is_in_exclusive_use(&error),
+        Some((NOT_FOUND, _)) => is_missing_queue(&error),
         Some((NOT_ALLOWED, text)) => !text.contains("limit"),
         Some((code, _)) => matches!(code, RESOURCE_LOCKED | PRECONDITION_FAILED | NOT_IMPLEMENTED),
         None => match error.kind() {

@@ -51,6 +51,7 @@ impl Message {
 
     /// Publishes `body` to the message's `reply_to` with its correlation id, and waits for the
     /// broker to confirm. It works throughout the drain. Without a `reply_to`, it does nothing.
+    /// A [channel of yours](crate::Queue::on_channel) confirms only after `confirm_select`.
     ///
     /// ```
     /// use lameduck_rabbitmq::{Context, Message, ReplyError};

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering};
 use futures_util::{FutureExt, StreamExt};
 use lameduck::lock;
 use lameduck_consumer::{Lane, SourceError};
-use lapin::{Consumer, message::Delivery};
+use lapin::{Consumer, ErrorKind, message::Delivery};
 
 use crate::{
     Message,
@@ -95,13 +95,19 @@ impl Subscription {
         &self,
         first: Option<lapin::Result<Delivery>>,
         consumer: &mut Consumer,
-    ) -> lapin::Result<bool> {
+    ) -> Result<bool, SourceError> {
         let (mut burst, mut next) = (Vec::new(), Some(first));
         while let Some(Some(delivery)) = next {
             match delivery {
                 Ok(delivery) => burst.push(delivery),
                 Err(_) if self.channel.status().reconnecting() => {}
-                Err(error) => return Err(error),
+                // lapin's own text quotes the frame, and the next connection would get it again.
+                Err(error) if matches!(error.kind(), ErrorKind::ParsingError(_)) => {
+                    return Err(SourceError::fatal(
+                        "lapin cannot read a delivery: is a property or a header's name not UTF-8?",
+                    ));
+                }
+                Err(error) => return Err(error.into()),
             }
             next = consumer.next().now_or_never();
         }

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use lameduck::lock;
 
 use crate::{
-    dial::{ACCESS_REFUSED, NOT_FOUND, REPLY_SUCCESS, refusal},
+    dial::{REPLY_SUCCESS, is_in_exclusive_use, is_missing_queue},
     subscription::Subscription,
 };
 
@@ -24,7 +24,7 @@ impl Subscription {
         {
             // These close the channel, and come from a deleted queue or an exclusive consumer's
             // classic one. Neither holds acknowledgements back.
-            let settled = matches!(refusal(&error), Some((ACCESS_REFUSED | NOT_FOUND, _)));
+            let settled = is_missing_queue(&error) || is_in_exclusive_use(&error);
             return if settled { Ok(()) } else { Err(error) };
         }
 

@@ -1,6 +1,6 @@
 //! Pub/sub.
 
-use std::{fmt, sync::Mutex, time::Duration};
+use std::{fmt, sync::Mutex};
 
 use futures_util::StreamExt;
 use lameduck::lock;
@@ -12,11 +12,8 @@ use redis::{
 
 use crate::{
     Message,
-    dial::{Server, patiently},
+    dial::{PING_INTERVAL, Server, patiently},
 };
-
-/// A subscriber only listens, so without pings it would never notice that its server has vanished.
-const PING_INTERVAL: Duration = Duration::from_secs(15);
 
 /// A pub/sub channel, and how to reach it. Give it to [`Consumer::new`](crate::Consumer::new).
 ///
@@ -49,7 +46,7 @@ impl Channel {
 
     /// Like [`connect`](Self::connect), with connections from your client: the place for TLS
     /// settings.
-    pub fn on_client(client: Client, name: impl Into<String>) -> Self {
+    pub fn connect_with(client: Client, name: impl Into<String>) -> Self {
         Self { server: Server::of(client), name: name.into(), is_pattern: false }
     }
 

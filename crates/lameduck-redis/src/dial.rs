@@ -13,6 +13,9 @@ use tokio::time::timeout;
 /// server goes on with, and strand their entries.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// A quiet connection would be closed as idle, and would never notice that its server has vanished.
+pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(15);
+
 /// A client, or why the URL gave none.
 pub(crate) struct Server(Result<Client, String>);
 

@@ -1,11 +1,14 @@
 //! Sending acknowledgements, and making them certain.
 
-use async_nats::{Subject, jetstream::AckKind};
+use async_nats::{RequestErrorKind, Subject, jetstream::AckKind};
 use lameduck_consumer::SourceError;
 
 use super::session::Puller;
 
 type Ack = (Subject, AckKind);
+
+/// A server that crashed forgets its last deliveries, and never answers their acknowledgements.
+const MOST_IGNORED: u32 = 2;
 
 impl Puller {
     pub(super) async fn send(&self, acks: &[Ack]) -> Result<(), SourceError> {
@@ -23,8 +26,8 @@ impl Puller {
     /// went through the same connection. Without one they are sent again.
     pub(super) async fn send_confirmed(&self, acks: &[Ack]) -> Result<(), SourceError> {
         let Some(((subject, kind), earlier)) = acks.split_last() else { return Ok(()) };
-        let link = &self.origin.link;
-        loop {
+        let (link, mut ignored) = (&self.origin.link, 0);
+        while ignored < MOST_IGNORED {
             let connection = link.connection();
             if connection.is_none() {
                 link.leaves(connection).await;
@@ -44,8 +47,13 @@ impl Puller {
             match answer {
                 Ok(_) if link.connection() == connection => return Ok(()),
                 Ok(_) => {}
-                Err(error) => self.ride_out(format!("an acknowledgement failed: {error}")).await?,
+                Err(error) => {
+                    let is_up =
+                        self.ride_out(format!("an acknowledgement failed: {error}")).await?;
+                    ignored += u32::from(is_up && error.kind() == RequestErrorKind::TimedOut);
+                }
             }
         }
+        Err("the consumer ignores acknowledgements, so it will deliver those messages again".into())
     }
 }

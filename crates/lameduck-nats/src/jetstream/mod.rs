@@ -17,7 +17,7 @@ use self::{
     session::Puller,
     terms::{Terms, look_up},
 };
-use crate::dial::Server;
+use crate::dial::{Server, default_options};
 
 /// A JetStream pull consumer that exists already, and how to reach it. Give it to
 /// [`Consumer::new`](crate::Consumer::new).
@@ -30,6 +30,7 @@ pub struct JetStream {
     stream: String,
     consumer: String,
     api_prefix: Option<String>,
+    was_found: bool,
 }
 
 impl JetStream {
@@ -40,7 +41,7 @@ impl JetStream {
         stream: impl Into<String>,
         consumer: impl Into<String>,
     ) -> Self {
-        Self::connect_with(ConnectOptions::new(), url, stream, consumer)
+        Self::connect_with(default_options(), url, stream, consumer)
     }
 
     /// Like [`connect`](Self::connect), with your TLS and authentication settings. The options'
@@ -81,7 +82,7 @@ impl JetStream {
     }
 
     fn new(server: Server, stream: String, consumer: String) -> Self {
-        Self { server, stream, consumer, api_prefix: None }
+        Self { server, stream, consumer, api_prefix: None, was_found: false }
     }
 
     /// Looks for the stream in this JetStream domain.
@@ -100,15 +101,16 @@ impl Source for JetStream {
     type Session = Puller;
 
     async fn open(&mut self, feed: Feed<JetStreamMessage>) -> Result<Puller, SourceError> {
-        let link = self.server.link().await?;
+        let link = self.server.link(feed.gate_name()).await?;
         let context = match &self.api_prefix {
             Some(prefix) => async_nats::jetstream::with_prefix(link.client.clone(), prefix),
             None => async_nats::jetstream::new(link.client.clone()),
         };
         let consumer = tokio::select! {
             refusal = link.refusal(String::new()) => return Err(SourceError::fatal(refusal)),
-            consumer = look_up(&context, &self.stream, &self.consumer) => consumer?,
+            consumer = look_up(&context, &self.stream, &self.consumer, self.was_found) => consumer?,
         };
+        self.was_found = true;
         link.probe().await?;
 
         let server = link.client.server_info();

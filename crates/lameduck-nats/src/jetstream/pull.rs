@@ -89,7 +89,7 @@ impl Pulls {
                 () = &mut paused => return Ok(()),
                 Some(room) = lane.room_for(least), if may_pull => self.pull(session, room - self.asked).await?,
                 first = self.answers.next() => lane.deliver(self.burst(first, &session.origin)?),
-                recovered = &mut recovery => recovered?,
+                recovered = &mut recovery => recovered.map(drop)?,
                 () = sleep_until(self.all_expired), if self.asked > 0 => {
                     self.asked = 0;
                     self.problem = Some("a pull got no answer".into());

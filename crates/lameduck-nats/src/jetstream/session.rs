@@ -6,7 +6,12 @@ use lameduck_consumer::{
 };
 use tokio::sync::Mutex;
 
-use super::{JetStreamMessage, message::Origin, pull::Pulls, terms::look_up};
+use super::{
+    JetStreamMessage,
+    message::Origin,
+    pull::Pulls,
+    terms::{Terms, look_up},
+};
 
 /// The wait before trying again while the consumer has no leader, or refuses pulls.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -44,16 +49,24 @@ impl Puller {
         self.send_confirmed(&Vec::from_iter(naks)).await
     }
 
-    /// Waits a moment after a `problem`, and fails only if the consumer is gone. Acknowledgements
-    /// outlive connections and leaders, so a new session would only repeat what is running.
-    pub(super) async fn ride_out(&self, problem: String) -> Result<(), SourceError> {
+    /// Waits a moment after a `problem`, and says whether the consumer can be reached. It fails only
+    /// if the consumer is gone or changed: acknowledgements outlive connections and leaders, so a
+    /// new session would only repeat what is running.
+    pub(super) async fn ride_out(&self, problem: String) -> Result<bool, SourceError> {
         tracing::warn!(gate = self.lane.feed().gate_name(), problem, "JetStream is unavailable");
         tokio::time::sleep(RETRY_DELAY).await;
-        let info = self.consumer.cached_info();
-        match look_up(&self.origin.context, &info.stream_name, &info.name).await {
-            Err(gone @ SourceError::Fatal(_)) => Err(gone),
-            _ => Ok(()),
+        let (Origin { context, terms, .. }, info) = (&*self.origin, self.consumer.cached_info());
+        let found = match look_up(context, &info.stream_name, &info.name, true).await {
+            Err(SourceError::Lost(_)) => return Ok(false),
+            found => found?,
+        };
+        let now = found.cached_info();
+        // A restart can move the time of creation a little.
+        let is_new = (now.created - info.created).whole_seconds() != 0;
+        if is_new || Terms::of(&now.config, terms.nearby)? != *terms {
+            return Err("the consumer was replaced or reconfigured".into());
         }
+        Ok(true)
     }
 
     /// Resolves if the user may not pull or acknowledge.

@@ -50,7 +50,7 @@ impl Stream {
     /// use lameduck_redis::{Consumer, Stream, redis::Client};
     ///
     /// fn add(duck: &lameduck::Lameduck, client: Client) {
-    ///     let source = Stream::on_client(client, "orders", "billing");
+    ///     let source = Stream::connect_with(client, "orders", "billing");
     ///     let (gate, mut orders) = Consumer::new(source).stream();
     ///     duck.add("orders", gate);
     ///     tokio::spawn(async move {
@@ -61,7 +61,7 @@ impl Stream {
     ///     });
     /// }
     /// ```
-    pub fn on_client(client: Client, key: impl Into<String>, group: impl Into<String>) -> Self {
+    pub fn connect_with(client: Client, key: impl Into<String>, group: impl Into<String>) -> Self {
         Self::new(Server::of(client), key.into(), group.into())
     }
 
@@ -80,14 +80,14 @@ impl Stream {
 
     /// Adds the fields of each [dead letter](crate::Verdict::DeadLetter) to the stream at `key`.
     /// Without this, a dead letter is only acknowledged.
-    pub fn dead_letters(self, key: impl Into<String>) -> Self {
+    pub fn dead_letter(self, key: impl Into<String>) -> Self {
         Self { dead_letters: Some(key.into()), ..self }
     }
 
     fn check(&self) -> Result<(), String> {
         within("lease", self.lease, SHORTEST_LEASE, LONGEST)?;
         if self.dead_letters.as_ref() == Some(&self.key) {
-            Err("dead_letters names the stream itself, so they would come again".into())
+            Err("dead_letter names the stream itself, so dead letters would come again".into())
         } else {
             Ok(())
         }

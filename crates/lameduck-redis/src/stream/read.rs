@@ -9,9 +9,10 @@ use std::{
 
 use lameduck_consumer::{Lane, SourceError};
 use redis::{Value, aio::MultiplexedConnection};
+use tokio::time::timeout;
 
 use super::{Entry, group::Group};
-use crate::dial::{Server, classify};
+use crate::dial::{PING_INTERVAL, Server, classify};
 
 /// Short, since the shutdown has to wait it out where `CLIENT UNBLOCK` is not permitted.
 const BLOCK: Duration = Duration::from_millis(250);
@@ -37,7 +38,12 @@ impl Reader {
     ) -> Result<(), SourceError> {
         let mut connection = self.connection.clone();
         let mut unblock = pin!(self.unblock_when_paused(group, lane));
-        while let Some(room) = lane.room().await {
+        loop {
+            let Ok(room) = timeout(PING_INTERVAL, lane.room()).await else {
+                self.ping(group).await?;
+                continue;
+            };
+            let Some(room) = room else { break };
             let mut read = redis::cmd("XREADGROUP");
             read.arg("GROUP").arg(&group.name).arg(&group.consumer).arg("COUNT").arg(room);
             read.arg("BLOCK").arg(BLOCK.as_millis() as u64).arg("STREAMS").arg(&group.key).arg(">");
@@ -59,8 +65,13 @@ impl Reader {
         if self.ended.load(Ordering::Relaxed) {
             return Ok(());
         }
-        let mut behind_it = group.command("XACK");
-        behind_it.arg("0-0").exec_async(&mut self.connection.clone()).await.map_err(classify)
+        self.ping(group).await
+    }
+
+    /// With a command that the user is known to be allowed.
+    async fn ping(&self, group: &Group) -> Result<(), SourceError> {
+        let mut ack = group.command("XACK");
+        ack.arg("0-0").exec_async(&mut self.connection.clone()).await.map_err(classify)
     }
 
     async fn unblock_when_paused<Never>(&self, group: &Group, lane: &Lane<Entry>) -> Never {

@@ -25,6 +25,25 @@ impl Member {
     ) -> Self {
         Self { group, reader, dead_letters, lane: feed.lane(feed.window(), Settling::OneByOne) }
     }
+
+    async fn ack(&self, entries: &[&Entry]) -> Result<(), SourceError> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let mut ack = self.group.command("XACK");
+        entries.iter().fold(&mut ack, |ack, entry| ack.arg(entry.id()));
+        self.group.query(&ack).await
+    }
+
+    async fn copy_dead_letters(&self, entries: &[&Entry]) -> Result<(), SourceError> {
+        let Some(key) = &self.dead_letters else { return Ok(()) };
+        let mut copies = redis::pipe();
+        for entry in entries {
+            let copy = copies.cmd("XADD").arg(key).arg("*");
+            entry.fields().fold(copy, |copy, (name, value)| copy.arg(name).arg(value));
+        }
+        self.group.run(&copies).await
+    }
 }
 
 impl Session for Member {
@@ -39,25 +58,20 @@ impl Session for Member {
     }
 
     async fn settle(&self, settled: &[Settlement<Entry>]) -> Result<(), SourceError> {
-        let (group, mut ack) = (&self.group, self.group.command("XACK"));
-        let (mut copies, mut refunds) = (redis::pipe(), HashMap::new());
+        let group = &self.group;
+        let (mut done, mut dead, mut refunds) = (Vec::new(), Vec::new(), HashMap::new());
         for Settlement { message: entry, outcome, .. } in settled {
             match outcome {
-                Outcome::Ack | Outcome::DeadLetter => _ = ack.arg(entry.id()),
+                Outcome::Ack => done.push(entry),
+                Outcome::DeadLetter => dead.push(entry),
                 Outcome::Requeue => _ = refunds.insert(entry.id(), 0),
                 Outcome::GiveBack => _ = refunds.insert(entry.id(), 1),
             }
-            if let (Outcome::DeadLetter, Some(key)) = (outcome, &self.dead_letters) {
-                let copy = copies.cmd("XADD").arg(key).arg("*");
-                entry.fields().fold(copy, |copy, (name, value)| copy.arg(name).arg(value));
-            }
         }
+        self.ack(&done).await?;
         // Awaited first, because even a transaction would acknowledge after a copy that failed.
-        group.run(&copies).await?;
-        let finished = |s: &Settlement<_>| matches!(s.outcome, Outcome::Ack | Outcome::DeadLetter);
-        if settled.iter().any(finished) {
-            group.query::<()>(&ack).await?;
-        }
+        self.copy_dead_letters(&dead).await?;
+        self.ack(&dead).await?;
         if !refunds.is_empty() {
             group.hand_back(&group.consumer, |id| refunds.get(id).copied()).await?;
         }

@@ -37,11 +37,12 @@ impl<F: Fixture> Trial<F> {
         patiently("the fixture to publish", self.fixture.publish(first..first + count)).await?
     }
 
-    /// Publishes, and waits until a handler has started.
+    /// Publishes, and waits until a handler has started, or is busy with what a predecessor left.
     pub(super) async fn occupy(&self, count: u64) -> Result<(), BoxError> {
         let before = self.journal.borrow().starts;
         self.publish(count).await?;
-        self.until("a handler to start", |journal| journal.starts > before).await
+        self.until("a handler to start", |journal| journal.starts > before.min(journal.finishes))
+            .await
     }
 
     async fn until(&self, what: &str, holds: impl Fn(&Journal) -> bool) -> Result<(), BoxError> {

@@ -14,7 +14,18 @@ use lameduck_bullmq::{
     serde_json::{Value, json},
 };
 
-use crate::support::*;
+use crate::{
+    promises::{Adapter, id_in},
+    support::*,
+};
+
+#[tokio::test]
+async fn it_conforms() -> Result<()> {
+    let source = |rig: &Rigged| Queue::connect_with(options(rig), &rig.name);
+    let id = |job: &Job| id_in(job.data()["body"].as_str().unwrap().as_bytes());
+    let rig = async || Ok(Rigged::delayed(ROUND_TRIP).await?.without_attempts());
+    Adapter { source, id, redelivers: true }.conforms(rig).await
+}
 
 /// A worker that looks only when a marker wakes it.
 fn options(rig: &Rigged) -> WorkerOptions {

@@ -85,6 +85,18 @@ async fn a_job_scheduler_goes_on_after_its_job_was_given_back() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_job_scheduler_goes_on_after_its_job_failed() -> Result<()> {
+    let rig = Rigged::new().await?;
+    rig.ask("repeat", json!({ "every": 50 })).await?;
+    let (ran, mut runs) = tokio::sync::mpsc::unbounded_channel();
+    let gate = consumer(&rig)
+        .handle(async move |job, _| ran.send(job.id().to_owned()).ok().and(None::<()>).ok_or("no"));
+    let service = Service::start(gate).await?;
+    assert_ne!(patiently("a run", runs.recv()).await?, patiently("the next", runs.recv()).await?);
+    service.stop().await.map(drop)
+}
+
+#[tokio::test]
 async fn a_handler_can_put_its_job_off() -> Result<()> {
     let rig = Rigged::new().await?;
     rig.publish(&jobs([0])).await?;

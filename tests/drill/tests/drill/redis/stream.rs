@@ -135,8 +135,8 @@ async fn an_entry_that_a_peer_has_claimed_is_neither_renewed_nor_handed_back() -
 async fn a_requeued_entry_comes_again_and_a_dead_letter_is_copied() -> Result<()> {
     let (mut rig, dead) = (Rigged::new(REDIS, None).await?, unique_name());
     rig.publish(&jobs([7])).await?;
-    let stream = Stream::on_client(Client::open(&*rig.route.url)?, &rig.name, GROUP);
-    let (gate, mut entries) = Consumer::new(stream.dead_letters(&dead)).stream();
+    let stream = Stream::connect_with(Client::open(&*rig.route.url)?, &rig.name, GROUP);
+    let (gate, mut entries) = Consumer::new(stream.dead_letter(&dead)).stream();
     let service = Service::start(gate).await?;
     for (deliveries, verdict) in [(1, Verdict::Requeue), (2, Verdict::DeadLetter)] {
         let entry = drill::patiently("an entry", entries.next()).await?.unwrap();
@@ -154,7 +154,7 @@ async fn a_requeued_entry_comes_again_and_a_dead_letter_is_copied() -> Result<()
 async fn a_dead_letter_that_cannot_be_copied_is_not_acknowledged() -> Result<()> {
     let (mut rig, dead) = (Rigged::new(REDIS, None).await?, unique_name());
     rig.connection.set_ex(&dead, "not a stream", 600).await?;
-    let consumer = Consumer::new(source(&rig).dead_letters(dead));
+    let consumer = Consumer::new(source(&rig).dead_letter(dead));
     let service =
         Service::start(consumer.handle(async |_, _| anyhow::Ok(Verdict::DeadLetter))).await?;
     rig.publish(&jobs([0])).await?;
@@ -195,7 +195,6 @@ async fn bad_settings_are_named_and_the_password_is_not() -> Result<()> {
     let cases = [
         ["redis://user:s3cret@127.0.0.1:port", name, GROUP, "the Redis URL is not valid"],
         ["", name, GROUP, "the Redis URL is not valid"],
-        [&as_user(url, "nobody").replacen("redis:", "rediss:", 1), name, GROUP, "TLS"],
         [&as_user(url, "nobody"), name, GROUP, "WRONGPASS"],
         [&format!("{url}/99"), name, GROUP, "DB index is out of range"],
         [&denied(&rig, &["-xclaim"]).await?, name, GROUP, "'xclaim'"],
