@@ -9,22 +9,28 @@ use lameduck_bullmq::{
 
 use crate::{
     race::{Bench, Sample, Stopwatch, runner},
-    workload,
+    slow, workload,
 };
 
-const COUNT: u64 = 20_000;
+const COUNT: u64 = 10_000;
 const CONCURRENCY: usize = 64;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
-    let filled = async || {
-        let rig = Rig::new().await?;
-        workload::fill(&rig, COUNT, 100).await.map(|()| rig)
-    };
     let runners = [
-        runner("lameduck", async || lameduck(filled().await?).await),
-        runner("bullmq-official", async || tokio::spawn(official(filled().await?)).await?),
+        runner("lameduck", async || lameduck(filled(COUNT).await?).await),
+        runner("bullmq-official", async || tokio::spawn(official(filled(COUNT).await?)).await?),
     ];
-    bench.race("bullmq", &runners).await
+    bench.race("bullmq", &runners).await?;
+    let run = async || {
+        let rig = filled(slow::COUNT).await?;
+        slow::consume(Queue::connect(&rig.url, &rig.name), async { Ok(()) }).await
+    };
+    slow::race(bench, "bullmq", run).await
+}
+
+async fn filled(count: u64) -> anyhow::Result<Rig> {
+    let rig = Rig::new().await?;
+    workload::fill(&rig, count, 100).await.map(|()| rig)
 }
 
 async fn lameduck(rig: Rig) -> anyhow::Result<Sample> {

@@ -7,7 +7,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::race::{Bench, Sample, Stopwatch, runner};
 
-const EACH_THREAD: u64 = 3_000_000;
+const EACH_THREAD: u64 = 2_000_000;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
     let tracker = Lameduck::embedded().build()?.tracker();
@@ -16,13 +16,23 @@ pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
     let by_label = || label.admit().ok();
     let by_name = || tracker.admit(black_box("request")).ok();
     let peer = || (!token.is_cancelled()).then(|| tasks.token());
+    let shutdown = tokio_graceful::Shutdown::no_signal();
+    let (graceful, (_signal, watch)) = (shutdown.guard(), drain::channel());
 
     for threads in [1, 2] {
         let peer = || runner("is_cancelled + TaskTracker::token", move || repeat(threads, peer));
-        let ours = runner("Label::admit", || repeat(threads, by_label));
-        bench.race(&format!("guard-{threads}"), &[ours, peer()]).await?;
+        // These two cannot refuse work, so they only count it.
+        let runners = [
+            runner("Label::admit", || repeat(threads, by_label)),
+            peer(),
+            runner("tokio-graceful, a guard's clone", || {
+                repeat(threads, || Some(graceful.clone()))
+            }),
+            runner("drain, a watch's clone", || repeat(threads, || Some(watch.clone()))),
+        ];
+        bench.race(&format!("guard-{threads}"), &runners).await?;
         let ours = runner("Tracker::admit", || repeat(threads, by_name));
-        bench.race(&format!("guard-{threads}-by-name"), &[ours, peer()]).await?;
+        bench.race(&format!("by-name-guard-{threads}"), &[ours, peer()]).await?;
     }
     Ok(())
 }

@@ -3,7 +3,9 @@
 //! It ends with one line per row, `ROW RATIO`: the median, over alternating rounds, of lameduck's
 //! rate divided by the best peer's.
 
+mod broker;
 mod bullmq;
+mod case;
 mod engine;
 mod guard;
 mod kafka;
@@ -15,6 +17,7 @@ mod race;
 mod redis;
 mod servers;
 mod slow;
+mod wide;
 mod workload;
 
 use std::process::ExitCode;
@@ -32,6 +35,8 @@ fn main() -> ExitCode {
         bullmq::rows(&mut bench).await?;
         nats::rows(&mut bench).await?;
         redis::rows(&mut bench).await?;
+        bench.worst_of("slow-handler");
+        wide::rows(&mut bench).await?;
         bench.finish()
     })
 }

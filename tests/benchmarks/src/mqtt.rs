@@ -2,11 +2,12 @@
 
 use drill::rigs::mqtt::{Kind, Topic};
 use lameduck_mqtt::{
-    Consumer, Subscription,
+    Subscription,
     rumqttc::v5::{AsyncClient, Event, Incoming, MqttOptions},
 };
 
 use crate::{
+    case::Case,
     race::{Bench, Sample, Stopwatch, runner},
     slow, workload,
 };
@@ -15,13 +16,13 @@ const COUNT: u64 = 50_000;
 const IN_FLIGHT: u16 = 256;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
-    let lameduck = async || workload::consume(consumer(&filled(COUNT).await?), COUNT).await;
+    let lameduck = async || Case::of(COUNT).lameduck(session(&filled(COUNT).await?)).await;
     let bare = async || tokio::spawn(bare_loop(options(&filled(COUNT).await?)?)).await?;
     bench
         .race("mqtt", &[runner("lameduck", lameduck), runner("rumqttc, manual acks", bare)])
         .await?;
-    let consumer = async || Ok(consumer(&filled(slow::COUNT).await?));
-    slow::race(bench, "mqtt-slow-handler", consumer).await
+    let run = async || slow::consume(session(&filled(slow::COUNT).await?), async { Ok(()) }).await;
+    slow::race(bench, "mqtt", run).await
 }
 
 async fn filled(count: u64) -> anyhow::Result<Topic> {
@@ -29,9 +30,8 @@ async fn filled(count: u64) -> anyhow::Result<Topic> {
     workload::fill(&rig, count, 100).await.map(|()| rig)
 }
 
-fn consumer(rig: &Topic) -> Consumer<Subscription> {
-    let session = Subscription::connect(&rig.route.url, [rig.filter()]).persistent(&rig.name);
-    Consumer::new(session).prefetch(IN_FLIGHT.into())
+fn session(rig: &Topic) -> Subscription {
+    Subscription::connect(&rig.route.url, [rig.filter()]).persistent(&rig.name)
 }
 
 fn options(rig: &Topic) -> anyhow::Result<MqttOptions> {

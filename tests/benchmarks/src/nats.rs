@@ -1,81 +1,79 @@
 //! Small messages through handlers that do nothing.
 
 use drill::rigs::nats::{GROUP, Stream, Subject as Rig};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
+use lameduck_consumer::Source;
 use lameduck_nats::{
     Consumer, JetStream, Subject,
-    async_nats::{self, ConnectOptions, jetstream::consumer::PullConsumer},
+    async_nats::{
+        self, ConnectOptions,
+        jetstream::{self, consumer::PullConsumer},
+    },
 };
 
 use crate::{
-    race::{Bench, Sample, Stopwatch, runner},
-    workload,
+    broker::{Broker, Place, lameduck, library, plain},
+    case::{Case, Interface},
+    race::{Bench, Sample, runner},
+    slow, workload,
 };
 
-const BACKLOG: u64 = 30_000;
 const PUBLISHED: u64 = 200_000;
-const PREFETCH: usize = 256;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
-    let ours = || runner("lameduck", async || jetstream(filled().await?).await);
-    let stock = |name, confirm| {
-        runner(name, move || async move { tokio::spawn(messages(filled().await?, confirm)).await? })
-    };
-    bench.race("jetstream", &[ours(), stock("async-nats, double_ack", Confirm::Each)]).await?;
-    let tuned = [
-        ours(),
-        stock("async-nats, 256 double_acks at once", Confirm::EachConcurrently),
-        stock("async-nats, ack unconfirmed", Confirm::Last),
+    let (nats, case) = (&Nats, Case::of(40_000));
+    let runners = [
+        lameduck(nats, case),
+        plain("async-nats, a task each, double_ack", nats, case),
+        library("ruststream", nats, case),
+        library("shove", nats, case),
     ];
-    bench.race("jetstream-tuned-peers", &tuned).await?;
-    workload::memory(bench, "jetstream-memory", async || {
-        Stream::new(Stream::patient(), None).await
-    })
-    .await?;
-    bench.race("nats-core", &[runner("lameduck", core), runner("async-nats, bare", bare)]).await
+    bench.race("jetstream", &runners).await?;
+    let stock = plain("async-nats, double_ack in turn", nats, Case { concurrency: 1, ..case });
+    bench.race("stock-jetstream", &[lameduck(nats, case), stock]).await?;
+    let case = Case { interface: Interface::Batches, ..case };
+    bench
+        .race("batches-jetstream", &[lameduck(nats, case), library("shove-batches", nats, case)])
+        .await?;
+    slow::on(bench, "jetstream", nats).await?;
+    workload::memory(bench, nats).await?;
+
+    let runners = [runner("lameduck", core), runner("async-nats, bare", bare)];
+    bench.race_for(15, "nats", &runners).await?;
+    let rig = async || Rig::new(None).await;
+    slow::live(bench, "nats", rig, |rig| Subject::connect(&rig.route.url, &rig.name)).await
 }
 
-async fn filled() -> anyhow::Result<Stream> {
-    let rig = Stream::new(Stream::patient(), None).await?;
-    workload::fill(&rig, BACKLOG, 100).await.map(|()| rig)
-}
+pub struct Nats;
 
-async fn jetstream(rig: Stream) -> anyhow::Result<Sample> {
-    let consumer = Consumer::new(JetStream::connect(&rig.route.url, &rig.name, GROUP));
-    workload::consume(consumer.concurrency(PREFETCH).prefetch(PREFETCH), BACKLOG).await
-}
+impl Broker for Nats {
+    const TRANSPORT: &str = "jetstream";
+    type Rig = Stream;
 
-#[derive(Clone, Copy)]
-enum Confirm {
-    Each,
-    EachConcurrently,
-    /// A lost connection loses the others without a word.
-    Last,
-}
+    async fn rig(&self, case: Case) -> anyhow::Result<Stream> {
+        let config =
+            jetstream::consumer::pull::Config { max_ack_pending: 4_096, ..Stream::patient() };
+        Stream::new(config, case.round_trip).await
+    }
 
-async fn messages(rig: Stream, confirm: Confirm) -> anyhow::Result<Sample> {
-    let stopwatch = Stopwatch::start()?;
-    let context = async_nats::jetstream::new(async_nats::connect(&rig.route.url).await?);
-    let consumer: PullConsumer = context.get_consumer_from_stream(GROUP, &rig.name).await?;
-    let messages = consumer.stream().max_messages_per_batch(PREFETCH).messages().await?;
-    let mut messages = messages.take(BACKLOG as usize).map_err(async_nats::Error::from);
-    let consumed = async {
-        if let Confirm::EachConcurrently = confirm {
-            return messages
-                .try_for_each_concurrent(PREFETCH, async |m| m.double_ack().await)
-                .await;
-        }
-        for left in (0..BACKLOG).rev() {
-            let message = messages.try_next().await?.ok_or("the messages ended")?;
-            match confirm {
-                Confirm::Last if left > 0 => message.ack().await?,
-                _ => message.double_ack().await?,
-            }
-        }
-        Ok(())
-    };
-    consumed.await.map_err(anyhow::Error::from_boxed)?;
-    stopwatch.stop(BACKLOG)
+    fn place(rig: &Stream) -> Place {
+        Place { url: rig.route.url.clone(), source: rig.name.clone(), group: GROUP.into() }
+    }
+
+    fn source(place: Place) -> impl Source {
+        JetStream::connect(place.url, place.source, place.group)
+    }
+
+    async fn plain(place: Place, case: Case) -> anyhow::Result<()> {
+        let context = jetstream::new(async_nats::connect(place.url).await?);
+        let consumer: PullConsumer =
+            context.get_consumer_from_stream(place.group, place.source).await?;
+        let messages = consumer.stream().max_messages_per_batch(case.prefetch.into()).messages();
+        let ack = async |message: jetstream::Message| {
+            message.double_ack().await.map_err(anyhow::Error::from_boxed)
+        };
+        case.plain(messages.await?.err_into(), ack).await
+    }
 }
 
 async fn publish(rig: &Rig) -> anyhow::Result<()> {

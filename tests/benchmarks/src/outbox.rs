@@ -18,8 +18,7 @@ use crate::{
 const KEYS: u64 = 1_000;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
-    for (row, count, has_broker) in
-        [("outbox-rabbitmq", 10_000, true), ("outbox-no-op", 30_000, false)]
+    for (row, count, has_broker) in [("outbox", 10_000, true), ("no-broker-outbox", 30_000, false)]
     {
         let filled = async || {
             let database = Database::new().await?;
@@ -53,7 +52,7 @@ async fn lameduck((database, broker): (Database, Broker), count: u64) -> anyhow:
     let duck = Lameduck::embedded().build()?;
     let shared = Arc::new((broker, Countdown::new(count, &duck)));
     let relay = database.outbox.relay(database.pool.clone()).publish(async move |record| {
-        shared.0.publish(record.payload()).await.map(|()| shared.1.tick())
+        shared.0.publish(record.payload()).await.map(|()| _ = shared.1.tick(1))
     });
     duck.add("bench", relay);
     workload::time(duck, count).await

@@ -1,52 +1,69 @@
 //! A backlog of small messages through handlers that do nothing.
 
 use drill::rigs::rabbitmq::{Kind, Queue as Rig};
-use futures_util::StreamExt;
-use lameduck_rabbitmq::{Consumer, Queue, lapin::Connection};
-use tokio_util::task::TaskTracker;
-
-use crate::{
-    race::{Bench, Sample, Stopwatch, runner},
-    workload,
+use futures_util::TryStreamExt;
+use lameduck_consumer::Source;
+use lameduck_rabbitmq::{
+    Queue,
+    lapin::{Connection, message::Delivery},
 };
 
-const COUNT: u64 = 50_000;
-const PREFETCH: u16 = 256;
+use crate::{
+    broker::{Broker, Place, lameduck, library, plain},
+    case::{Case, Interface},
+    race::Bench,
+    slow, workload,
+};
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
+    let case = Case::of(40_000);
     for (row, kind) in [("rabbitmq-classic", Kind::Classic), ("rabbitmq-quorum", Kind::Quorum)] {
-        let filled = async || {
-            let rig = Rig::new(kind).await?;
-            workload::fill(&rig, COUNT, 100).await.map(|()| rig)
-        };
         let runners = [
-            runner("lameduck", async || lameduck(filled().await?).await),
-            runner("lapin, a task each", async || tokio::spawn(task_each(filled().await?)).await?),
+            lameduck(&kind, case),
+            plain("lapin, a task each", &kind, case),
+            library("ruststream", &kind, case),
+            library("shove", &kind, case),
         ];
         bench.race(row, &runners).await?;
     }
-    workload::memory(bench, "rabbitmq-memory", async || Rig::new(Kind::Classic).await).await
+    bench.worst_of("rabbitmq");
+    let (kind, case) = (&Kind::Classic, Case { interface: Interface::Batches, ..case });
+    bench
+        .race("batches-rabbitmq", &[lameduck(kind, case), library("shove-batches", kind, case)])
+        .await?;
+    slow::on(bench, "rabbitmq", kind).await?;
+    workload::memory(bench, kind).await
 }
 
-async fn lameduck(rig: Rig) -> anyhow::Result<Sample> {
-    let consumer = Consumer::new(Queue::connect(&rig.url, &rig.name));
-    workload::consume(consumer.concurrency(PREFETCH.into()).prefetch(PREFETCH.into()), COUNT).await
-}
+impl Broker for Kind {
+    const TRANSPORT: &str = "rabbitmq";
+    type Rig = Rig;
 
-async fn task_each(rig: Rig) -> anyhow::Result<Sample> {
-    let stopwatch = Stopwatch::start()?;
-    let connection = Connection::connect(&rig.url, Default::default()).await?;
-    let channel = connection.create_channel().await?;
-    channel.basic_qos(PREFETCH, Default::default()).await?;
-    let (options, arguments) = Default::default();
-    let consumer = channel.basic_consume(rig.name.into(), "".into(), options, arguments).await?;
-
-    let (tasks, mut deliveries) = (TaskTracker::new(), consumer.take(COUNT as usize));
-    while let Some(delivery) = deliveries.next().await.transpose()? {
-        tasks.spawn(async move { delivery.ack(Default::default()).await });
+    async fn rig(&self, case: Case) -> anyhow::Result<Rig> {
+        let rig = Rig::new(*self).await?;
+        match case.round_trip {
+            Some(round_trip) => rig.behind_proxy(round_trip).await,
+            None => Ok(rig),
+        }
     }
-    tasks.close();
-    tasks.wait().await;
-    connection.close(200, "bye".into()).await?;
-    stopwatch.stop(COUNT)
+
+    fn place(rig: &Rig) -> Place {
+        Place { url: rig.url.clone(), source: rig.name.clone(), group: "none".into() }
+    }
+
+    fn source(place: Place) -> impl Source {
+        Queue::connect(place.url, place.source)
+    }
+
+    async fn plain(place: Place, case: Case) -> anyhow::Result<()> {
+        let connection = Connection::connect(&place.url, Default::default()).await?;
+        let channel = connection.create_channel().await?;
+        channel.basic_qos(case.prefetch, Default::default()).await?;
+        let (options, arguments) = Default::default();
+        let deliveries = channel.basic_consume(place.source.into(), "".into(), options, arguments);
+        let ack =
+            async |delivery: Delivery| Ok(delivery.ack(Default::default()).await.map(drop)?);
+        case.plain(deliveries.await?.err_into(), ack).await?;
+        Ok(connection.close(200, "bye".into()).await?)
+    }
 }

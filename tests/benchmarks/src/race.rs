@@ -19,7 +19,7 @@ pub struct Bench {
 #[derive(Clone, Copy)]
 pub struct Sample {
     per_second: f64,
-    /// Of this process, which includes no broker.
+    /// Of the consumer's process, which includes no broker.
     cpu_nanos_each: f64,
 }
 
@@ -43,6 +43,11 @@ impl Bench {
 
     pub fn wants(&self, row: &str) -> bool {
         self.chosen.is_empty() || self.chosen.iter().any(|start| row.starts_with(start))
+    }
+
+    /// For rows that run only when they are named.
+    pub fn names(&self, start: &str) -> bool {
+        self.chosen.iter().any(|chosen| chosen.starts_with(start))
     }
 
     /// Races the first runner, which is lameduck, against the others.
@@ -73,15 +78,23 @@ impl Bench {
             let cpu = median(samples.iter().map(|sample| sample.cpu_nanos_each));
             println!("  {name:36}{rate:>14.0} /s{cpu:>12.1} ns of CPU each");
         }
-        let best_peer =
-            |round: usize| samples[1..].iter().map(|s| s[round].per_second).fold(0.0, f64::max);
-        let ratios = (0..rounds).map(|round| samples[0][round].per_second / best_peer(round));
-        self.record(row, median(ratios));
+        let against = |peer: &Vec<Sample>| {
+            median(samples[0].iter().zip(peer).map(|(ours, its)| ours.per_second / its.per_second))
+        };
+        self.record(row, samples[1..].iter().map(against).fold(f64::INFINITY, f64::min));
         Ok(())
     }
 
     pub fn record(&mut self, row: &str, ratio: f64) {
         self.ratios.push((row.to_owned(), ratio));
+    }
+
+    /// Records the lowest ratio among the rows whose names begin with this one's.
+    pub fn worst_of(&mut self, row: &str) {
+        let parts = self.ratios.iter().filter(|(part, _)| part.starts_with(row));
+        if let Some(worst) = parts.map(|&(_, ratio)| ratio).reduce(f64::min) {
+            self.record(row, worst);
+        }
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
@@ -98,10 +111,15 @@ impl Stopwatch {
     }
 
     pub fn stop(self, operations: u64) -> anyhow::Result<Sample> {
-        Ok(Sample {
-            per_second: operations as f64 / self.0.elapsed().as_secs_f64(),
-            cpu_nanos_each: (cpu_time()? - self.1).as_nanos() as f64 / operations as f64,
-        })
+        let (wall, cpu) = (self.0.elapsed(), cpu_time()? - self.1);
+        Ok(Sample::of(operations, wall.as_nanos() as f64, cpu.as_nanos() as f64))
+    }
+}
+
+impl Sample {
+    pub fn of(operations: u64, wall_nanos: f64, cpu_nanos: f64) -> Self {
+        let operations = operations as f64;
+        Self { per_second: operations * 1e9 / wall_nanos, cpu_nanos_each: cpu_nanos / operations }
     }
 }
 

@@ -1,61 +1,109 @@
 //! Small messages through handlers that do nothing.
 
 use drill::rigs::redis::{Channel as ChannelRig, GROUP, SERVERS, Stream as Rig};
+use futures_util::{TryStreamExt, stream};
+use lameduck_consumer::Source;
 use lameduck_redis::{
     Channel, Consumer, Stream,
-    redis::{AsyncTypedCommands, Client, streams::StreamReadOptions},
+    redis::{
+        AsyncConnectionConfig, AsyncTypedCommands, Client,
+        aio::MultiplexedConnection,
+        streams::{StreamId, StreamReadOptions},
+    },
 };
 
 use crate::{
-    race::{Bench, Sample, Stopwatch, runner},
-    workload,
+    broker::{Broker, Place, by_hand, lameduck, library, plain},
+    case::{Case, Interface},
+    race::{Bench, Sample, runner},
+    slow, workload,
 };
 
-const BACKLOG: u64 = 30_000;
 const PUBLISHED: u64 = 100_000;
-const PREFETCH: usize = 256;
 
 pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
-    let ours = || runner("lameduck", async || stream(filled().await?).await);
-    let stock = |name, per_ack| {
-        runner(
-            name,
-            move || async move { tokio::spawn(read_and_ack(filled().await?, per_ack)).await? },
-        )
-    };
-    bench.race("redis-stream", &[ours(), stock("redis, an XACK each", 1)]).await?;
-    // There an acknowledgement waits for the slowest entry of its read.
-    bench
-        .race("redis-stream-tuned-peers", &[ours(), stock("redis, an XACK a read", PREFETCH)])
-        .await?;
-    workload::memory(bench, "redis-stream-memory", async || Rig::new(SERVERS[0], None).await)
-        .await?;
-    bench.race("redis-pubsub", &[runner("lameduck", pubsub), runner("redis, bare", bare)]).await
+    let (redis, case) = (&Redis, Case::of(60_000));
+    let runners = [
+        lameduck(redis, case),
+        plain("redis, a task and an XACK each", redis, case),
+        library("shove", redis, case),
+    ];
+    bench.race("redis-stream", &runners).await?;
+    let stock = plain("redis, an XACK each in turn", redis, Case { concurrency: 1, ..case });
+    bench.race("stock-redis-stream", &[lameduck(redis, case), stock]).await?;
+    let case = Case { interface: Interface::Batches, ..case };
+    let runners = [
+        lameduck(redis, case),
+        by_hand("redis, an XACK a read", redis, case, ack_each_read),
+        library("shove-batches", redis, case),
+    ];
+    bench.race("batches-redis-stream", &runners).await?;
+    slow::on(bench, "redis-stream", redis).await?;
+    workload::memory(bench, redis).await?;
+
+    let runners = [runner("lameduck", pubsub), runner("redis, bare", bare)];
+    bench.race_for(15, "redis-pubsub", &runners).await?;
+    let rig = async || ChannelRig::new(SERVERS[0], None).await;
+    slow::live(bench, "redis-pubsub", rig, |rig| Channel::connect(&rig.route.url, &rig.name)).await
 }
 
-async fn filled() -> anyhow::Result<Rig> {
-    let rig = Rig::new(SERVERS[0], None).await?;
-    workload::fill(&rig, BACKLOG, 100).await.map(|()| rig)
-}
+pub struct Redis;
 
-async fn stream(rig: Rig) -> anyhow::Result<Sample> {
-    let consumer = Consumer::new(Stream::connect(&rig.route.url, &rig.name, GROUP));
-    workload::consume(consumer.concurrency(PREFETCH).prefetch(PREFETCH), BACKLOG).await
-}
+impl Broker for Redis {
+    const TRANSPORT: &str = "redis-stream";
+    type Rig = Rig;
 
-async fn read_and_ack(rig: Rig, per_ack: usize) -> anyhow::Result<Sample> {
-    let stopwatch = Stopwatch::start()?;
-    let mut connection = Client::open(&*rig.route.url)?.get_multiplexed_async_connection().await?;
-    let options = StreamReadOptions::default().group(GROUP, "peer").count(PREFETCH).block(250);
-    let mut acked = 0;
-    while acked < BACKLOG as usize {
-        let reply = connection.xread_options(&[&rig.name], &[">"], &options).await?;
-        let entries = reply.iter().flat_map(|reply| &reply.keys).flat_map(|key| &key.ids);
-        for ids in Vec::from_iter(entries.map(|entry| &entry.id)).chunks(per_ack) {
-            acked += connection.xack(&rig.name, GROUP, ids).await?;
-        }
+    async fn rig(&self, case: Case) -> anyhow::Result<Rig> {
+        // shove looks for its payload there, and the worker does not.
+        let field = if case.count > 0 { "payload" } else { "body" };
+        Ok(Rig { field, ..Rig::new(SERVERS[0], case.round_trip).await? })
     }
-    stopwatch.stop(BACKLOG)
+
+    fn place(rig: &Rig) -> Place {
+        Place { url: rig.route.url.clone(), source: rig.name.clone(), group: GROUP.into() }
+    }
+
+    fn source(place: Place) -> impl Source {
+        Stream::connect(place.url, place.source, place.group)
+    }
+
+    async fn plain(place: Place, case: Case) -> anyhow::Result<()> {
+        let (reader, acker) = (connect(&place).await?, connect(&place).await?);
+        let reads = stream::try_unfold(reader, async |mut reader| {
+            let entries = read(&mut reader, &place, case).await?;
+            anyhow::Ok(Some((stream::iter(entries.into_iter().map(anyhow::Ok)), reader)))
+        });
+        let ack = |entry: StreamId| {
+            let (mut acker, key) = (acker.clone(), place.source.clone());
+            async move { Ok(acker.xack(key, GROUP, &[entry.id]).await.map(drop)?) }
+        };
+        case.plain(reads.try_flatten(), ack).await
+    }
+}
+
+async fn connect(place: &Place) -> anyhow::Result<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new().set_response_timeout(None);
+    Ok(Client::open(&*place.url)?.get_multiplexed_async_connection_with_config(&config).await?)
+}
+
+async fn read(
+    connection: &mut MultiplexedConnection,
+    place: &Place,
+    case: Case,
+) -> anyhow::Result<Vec<StreamId>> {
+    let options = StreamReadOptions::default().group(GROUP, "peer").count(case.prefetch.into());
+    let reply = connection.xread_options(&[&place.source], &[">"], &options.block(250)).await?;
+    Ok(reply.into_iter().flat_map(|reply| reply.keys).flat_map(|key| key.ids).collect())
+}
+
+async fn ack_each_read(place: Place, case: Case) -> anyhow::Result<()> {
+    let (mut connection, mut acked) = (connect(&place).await?, 0);
+    while acked < case.count {
+        let entries = read(&mut connection, &place, case).await?;
+        let ids = Vec::from_iter(entries.iter().map(|entry| &entry.id));
+        acked += connection.xack(&place.source, GROUP, &ids).await? as u64;
+    }
+    Ok(())
 }
 
 async fn pubsub() -> anyhow::Result<Sample> {

@@ -8,13 +8,19 @@ use std::{
     time::Duration,
 };
 
+use drill::Rig;
 use lameduck::{Lameduck, Tracker};
 use lameduck_consumer::{Consumer, Source};
 use tokio::task::JoinSet;
 
-use crate::race::{Bench, Sample, Stopwatch, runner};
+use crate::{
+    broker::Broker,
+    case::Case,
+    race::{Bench, Sample, Stopwatch, runner},
+    workload,
+};
 
-pub const COUNT: u64 = 12_800;
+pub const COUNT: u64 = 6_400;
 const CONCURRENCY: usize = 64;
 
 /// Times from the first handler's start to the last one's end, which leaves out connecting.
@@ -53,22 +59,50 @@ impl Clock {
     }
 }
 
-/// `consumer` must have [`COUNT`] messages waiting.
-pub async fn race<S: Source>(
+/// On a broker that keeps a backlog.
+pub async fn on<B: Broker>(bench: &mut Bench, name: &str, broker: &B) -> anyhow::Result<()> {
+    let run = async |place| consume(B::source(place), async { Ok(()) }).await;
+    race(bench, name, async || broker.with_backlog(Case::of(COUNT), run).await).await
+}
+
+/// With the messages published once the consumer has started.
+pub async fn live<R: Rig, S: Source>(
     bench: &mut Bench,
-    row: &str,
-    consumer: impl AsyncFn() -> anyhow::Result<Consumer<S>>,
+    name: &str,
+    rig: impl AsyncFn() -> anyhow::Result<R>,
+    source: fn(&R) -> S,
 ) -> anyhow::Result<()> {
-    let lameduck = async || {
-        let duck = Lameduck::embedded().build()?;
-        let clock = Clock::new(duck.tracker());
-        let consumer = consumer().await?.concurrency(CONCURRENCY).state(Arc::clone(&clock));
-        duck.add("bench", consumer.handle(async |_, cx| cx.state().handle().await));
-        let report = duck.run().await;
-        anyhow::ensure!(report.is_clean(), "{report}");
-        clock.sample()
+    let run = async || {
+        let rig = rig().await?;
+        consume(source(&rig), workload::fill(&rig, COUNT, 100)).await
     };
-    bench.race(row, &[runner("lameduck", &lameduck), runner("no broker", no_broker)]).await
+    race(bench, name, run).await
+}
+
+/// `lameduck` must [`consume`] a source with [`COUNT`] messages.
+pub async fn race(
+    bench: &mut Bench,
+    name: &str,
+    lameduck: impl AsyncFn() -> anyhow::Result<Sample>,
+) -> anyhow::Result<()> {
+    let runners = [runner("lameduck", || lameduck()), runner("no broker", no_broker)];
+    bench.race(&format!("slow-handler-{name}"), &runners).await
+}
+
+pub async fn consume(
+    source: impl Source,
+    publish: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<Sample> {
+    let duck = Lameduck::embedded().build()?;
+    let clock = Clock::new(duck.tracker());
+    let consumer = Consumer::new(source).concurrency(CONCURRENCY).state(Arc::clone(&clock));
+    duck.add("bench", consumer.handle(async |_, cx| cx.state().handle().await));
+    let running = tokio::spawn(duck.run());
+    clock.tracker.started().await?;
+    publish.await?;
+    let report = running.await?;
+    anyhow::ensure!(report.is_clean(), "{report}");
+    clock.sample()
 }
 
 async fn no_broker() -> anyhow::Result<Sample> {

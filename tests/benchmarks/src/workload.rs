@@ -7,13 +7,18 @@ use futures_util::{Stream, StreamExt};
 use lameduck::{Lameduck, Tracker};
 use lameduck_consumer::{Consumer, Source};
 
-use crate::race::{Bench, Sample, Stopwatch};
+use crate::{
+    broker::Broker,
+    case::Case,
+    race::{Bench, Sample, Stopwatch},
+};
 
 /// Publishes `count` messages of `size` bytes.
 pub async fn fill(rig: &impl Rig, count: u64, size: usize) -> anyhow::Result<()> {
     let ids: Vec<_> = (0..count).collect();
-    for chunk in ids.chunks(1_000) {
-        rig.publish(&chunk.iter().map(|id| format!("{id:<size$}")).collect::<Vec<_>>()).await?;
+    let padded = |id: &u64| format!("{id:<20}") + &" ".repeat(size - 20);
+    for chunk in ids.chunks((10_000_000 / size).min(1_000)) {
+        rig.publish(&chunk.iter().map(padded).collect::<Vec<_>>()).await?;
     }
     Ok(())
 }
@@ -26,10 +31,13 @@ impl Countdown {
         Self(count.into(), duck.tracker())
     }
 
-    pub fn tick(&self) {
-        if self.0.fetch_sub(1, Ordering::Relaxed) == 1 {
+    /// Returns how many were left.
+    pub fn tick(&self, messages: u64) -> u64 {
+        let left = self.0.fetch_sub(messages, Ordering::Relaxed);
+        if left == messages {
             self.1.shut_down();
         }
+        left
     }
 }
 
@@ -74,7 +82,7 @@ fn counting_down(consumer: Consumer<impl Source>, count: u64) -> anyhow::Result<
     duck.add(
         "bench",
         consumer.handle(async |_, cx| {
-            cx.state().tick();
+            cx.state().tick(1);
             anyhow::Ok(())
         }),
     );
@@ -90,18 +98,15 @@ pub async fn time(duck: Lameduck, count: u64) -> anyhow::Result<Sample> {
 }
 
 /// A worker's peak memory with one backlog, divided by that with ten times as long a one.
-pub async fn memory<R: Rig>(
-    bench: &mut Bench,
-    row: &str,
-    rig: impl AsyncFn() -> anyhow::Result<R>,
-) -> anyhow::Result<()> {
+pub async fn memory<B: Broker>(bench: &mut Bench, broker: &B) -> anyhow::Result<()> {
     const BACKLOG: usize = 10_000;
-    if bench.wants(row) {
-        let program = Program::current(Subject::Lameduck)?;
+    let row = format!("memory-{}", B::TRANSPORT);
+    if bench.wants(&row) {
+        let (program, rig) = (Program::current(Subject::Lameduck)?, || broker.rig(Case::of(0)));
         let short = drill::peak_memory(&rig().await?, &program, BACKLOG).await?;
         let long = drill::peak_memory(&rig().await?, &program, 10 * BACKLOG).await?;
         println!("{row}\n  {short} KiB at a backlog of {BACKLOG}, {long} KiB at ten times that");
-        bench.record(row, short as f64 / long as f64);
+        bench.record(&row, short as f64 / long as f64);
     }
     Ok(())
 }

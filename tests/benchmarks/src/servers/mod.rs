@@ -33,6 +33,7 @@ pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
         ];
         bench.race_for(ROUNDS, row, &runners).await?;
     }
+    bench.worst_of("tcp");
     let caller = |address| callers::http(address, 400);
     let runners = [
         runner("lameduck", || time(lameduck_http, caller)),
@@ -49,10 +50,10 @@ pub async fn rows(bench: &mut Bench) -> anyhow::Result<()> {
     for protocol in [Protocol::Tcp, Protocol::Http, Protocol::Grpc] {
         idle::row(bench, protocol).await?;
     }
-    if bench.wants("tcp-handover") {
+    if bench.wants("handover-tcp") {
         let handover = tcp_handover(Program::current(Subject::Lameduck)?, 20).await?;
-        println!("tcp-handover\n  {handover}; the ratio is 100 ms over the worst");
-        bench.record("tcp-handover", 100.0 / handover.worst);
+        println!("handover-tcp\n  {handover}; the ratio is 100 ms over the worst");
+        bench.record("handover-tcp", 100.0 / handover.worst);
     }
     Ok(())
 }
