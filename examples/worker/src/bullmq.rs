@@ -1,11 +1,18 @@
 use anyhow::Context;
 use lameduck::Lameduck;
-use lameduck_bullmq::{Consumer, Queue};
+use lameduck_bullmq::{Consumer, Queue, bullmq::WorkerOptions};
 
 use crate::{Args, Journal};
 
 pub(crate) fn add(duck: &Lameduck, args: &Args, journal: Journal) -> anyhow::Result<()> {
-    let consumer = Consumer::new(Queue::connect(&args.url, args.source()?))
+    let mut options = WorkerOptions::default();
+    options.connection.url.clone_from(&args.url);
+    if let Some(lease) = args.lease {
+        // A job is often in hand at more than one kill, and BullMQ would fail it at the second.
+        (options.lock_duration, options.max_stalled_count) = (lease, 100);
+        options.stalled_interval = lease / 4;
+    }
+    let consumer = Consumer::new(Queue::connect_with(options, args.source()?))
         .concurrency(args.concurrency)
         .state(journal)
         .handle(async |job, cx| {

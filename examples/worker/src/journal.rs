@@ -18,7 +18,8 @@ impl Journal {
         Ok(Self(file.with_context(|| format!("opening the journal {}", path.display()))?))
     }
 
-    /// Does the job `ID MILLIS [MODE]`, and returns its ID.
+    /// Does the job `ID MILLIS [MODE [UNTIL]]`, and returns its ID. From the time `UNTIL` on, it
+    /// neither fails nor panics.
     pub async fn work<'a>(&self, job: &'a [u8]) -> anyhow::Result<&'a str> {
         let mut words = str::from_utf8(job)?.split_whitespace();
         let (Some(id), Some(millis), mode) = (words.next(), words.next(), words.next()) else {
@@ -32,7 +33,9 @@ impl Journal {
         } else if !duration.is_zero() {
             tokio::time::sleep(duration).await;
         }
-        match mode {
+        let until =
+            words.next().map_or(Ok(i64::MAX), str::parse).context("UNTIL is not a number")?;
+        match mode.filter(|_| unix_micros() < until) {
             Some("fail") => bail!("the job asked to fail"),
             Some("panic") => panic!("the job asked to panic"),
             _ => self.record("done", id).map(|()| id),

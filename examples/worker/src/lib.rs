@@ -16,6 +16,7 @@ use anyhow::Context;
 use clap::{Parser, ValueEnum};
 pub use journal::{Journal, unix_micros};
 use lameduck::{Lameduck, Report};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Does jobs of the form `ID MILLIS [fail|panic|block]`, and writes each to a journal.
 #[derive(Clone, Debug, Parser)]
@@ -45,7 +46,7 @@ pub struct Args {
     /// For `charges`, the URL of the database that has the account.
     #[arg(long)]
     pub database: Option<String>,
-    /// For a Redis stream, the lease in milliseconds.
+    /// For a Redis stream or BullMQ, the lease in milliseconds.
     #[arg(long)]
     pub lease: Option<u64>,
     /// One more setting: librdkafka's for Kafka, `version` or `qos` for MQTT.
@@ -121,7 +122,15 @@ pub async fn main() -> anyhow::Result<Report> {
         Transport::RedisPubsub => redis::add_channel(&duck, &args, journal)?,
     }
 
+    tokio::spawn(count_tasks(signal(SignalKind::user_defined1())?));
     let tracker = duck.tracker();
     tokio::spawn(async move { tracker.started().await.map(|()| println!("ready")) });
     Ok(duck.run().await)
+}
+
+/// Prints the number of tasks at each SIGUSR1, which shows a leak in a long run.
+async fn count_tasks(mut requests: Signal) {
+    while requests.recv().await.is_some() {
+        println!("{}", tokio::runtime::Handle::current().metrics().num_alive_tasks());
+    }
 }

@@ -87,8 +87,14 @@ impl Figures {
         self.exits.iter().filter(|exit| exit.code != Some(0))
     }
 
-    /// Fails unless nothing was lost, repeated, cut, dead-lettered or out of order, no call failed, and every
-    /// exit was clean.
+    /// Fails if a job was lost.
+    pub fn ensure_none_lost(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(self.published > 0 && self.lost == 0, "jobs were lost");
+        Ok(())
+    }
+
+    /// Fails unless nothing was lost, repeated, cut, dead-lettered or out of order, no call failed,
+    /// and every exit was clean.
     pub fn ensure_perfect(&self) -> anyhow::Result<()> {
         let faults = self.lost
             + self.repeated

@@ -62,6 +62,10 @@ impl Ledger {
         Ok(self.refresh()?.done.len() as u64)
     }
 
+    pub(crate) fn done_ids(&self) -> anyhow::Result<HashSet<u64>> {
+        Ok(self.refresh()?.done.clone())
+    }
+
     /// Waits until `count` lines match, and returns them.
     pub async fn awaits(
         &self,

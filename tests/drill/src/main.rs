@@ -1,18 +1,35 @@
-//! Runs one drill: `tests/with-brokers cargo run --release -p drill -- rabbitmq-quorum`.
+//! Runs drills: `tests/with-brokers cargo run --release -p drill -- rabbitmq-quorum`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{ops::Range, process::ExitCode, time::Duration};
 
-use clap::{Parser, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use drill::{
-    Drill, Load, Program, Rig, Stop, Subject,
-    rigs::{kafka, mqtt, nats, rabbitmq, redis},
+    AnyRig, Chaos, Drill, Load, Program, Source, Stop, Subject, Subjected,
+    servers::{self, Client},
 };
+use futures_util::future::join_all;
 
 /// Replaces workers under load, and counts what was lost, repeated or cut.
 #[derive(Parser)]
-#[command(after_help = "For gRPC, HTTP and TCP, see `drill servers --help`.")]
-struct Args {
-    source: Source,
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+struct CommandLine {
+    /// Each gets a drill of its own. They run side by side.
+    #[arg(required = true)]
+    sources: Vec<Source>,
+    #[command(flatten)]
+    restarts: Restarts,
+    /// Also measures the handover, this many times.
+    #[arg(long, default_value_t = 0)]
+    handovers: usize,
+    /// Also measures an idle worker: its CPU, a lone job's latency and its exit.
+    #[arg(long)]
+    idle: bool,
+    #[command(subcommand)]
+    other: Option<Other>,
+}
+
+#[derive(Args)]
+struct Restarts {
     #[arg(long, default_value_t = 50)]
     restarts: usize,
     #[arg(long, default_value = "term")]
@@ -28,145 +45,137 @@ struct Args {
     subject: Subject,
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// For `outbox`, how many rows wait in the table.
-    #[arg(long, default_value_t = 100_000)]
-    rows: u64,
-    /// Also measures the handover, this many times.
-    #[arg(long, default_value_t = 0)]
-    handovers: usize,
-    /// Also measures how long an idle worker takes to exit, this many times.
-    #[arg(long, default_value_t = 0)]
-    idle_exits: usize,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Source {
-    Bullmq,
-    Charges,
-    Outbox,
-    KafkaEager,
-    KafkaCooperative,
-    KafkaConsumer,
-    MqttShared,
-    MqttPersistent,
-    RabbitmqClassic,
-    RabbitmqQuorum,
-    Nats,
-    Jetstream,
-    /// With `max_deliver=1`.
-    JetstreamOnce,
-    RedisStream,
-    Redis7Stream,
-    RedisPubsub,
+#[derive(Subcommand)]
+enum Other {
+    /// Replaces gRPC, HTTP or TCP servers, and counts the calls that failed or ran twice.
+    Servers(servers::CommandLine),
+    /// Replaces outbox relays that work off a full table, and checks each key's order.
+    Relay {
+        #[arg(long, default_value_t = 100_000)]
+        rows: u64,
+        #[command(flatten)]
+        restarts: Restarts,
+    },
+    /// Replaces consumers that charge an account through idempotency keys.
+    Charges(Restarts),
+    /// Adds kills, broker restarts, broken connections and failing handlers.
+    Chaos {
+        /// Without any source or client, all of them.
+        sources: Vec<Source>,
+        #[arg(long)]
+        client: Vec<Client>,
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        /// How many seeds to run, from that one on.
+        #[arg(long, default_value_t = 1)]
+        seeds: u64,
+    },
+    /// Restarts every adapter many times, and then watches each under a long load.
+    Soak {
+        #[arg(long, default_value_t = 1_000)]
+        restarts: usize,
+        #[arg(long, default_value_t = 30)]
+        minutes: u64,
+    },
 }
 
 fn main() -> ExitCode {
     drill::main(async || {
-        if std::env::args().nth(1).is_some_and(|first| first == "servers") {
-            return drill::servers::command_line(std::env::args().skip(1)).await;
-        }
-        let args = Args::parse();
-        let delay = Duration::from_millis(args.delay);
-        match args.source {
-            Source::Bullmq => {
-                let queue = drill::rigs::bullmq::Queue::delayed(delay).await?;
-                args.run_on(&queue).await?;
-                if args.stop == Stop::Kill { Ok(()) } else { queue.ensure_unharmed().await }
+        let (line, program) = (CommandLine::parse(), Program::current(Subject::Lameduck)?);
+        match line.other {
+            None => {
+                let verdicts = join_all(line.sources.iter().map(|&source| line.run(source))).await;
+                verdicts.into_iter().collect()
             }
-            Source::Charges => drill::postgres::charge(&args.drill()?).await?.show(),
-            Source::Outbox => drill::postgres::relay(&args.drill()?, args.rows).await?.show(),
-            Source::KafkaEager => args.run_kafka(kafka::Protocol::Eager).await,
-            Source::KafkaCooperative => args.run_kafka(kafka::Protocol::Cooperative).await,
-            Source::KafkaConsumer => args.run_kafka(kafka::Protocol::Consumer).await,
-            Source::MqttShared => args.run_mqtt(mqtt::Kind::Shared).await,
-            Source::MqttPersistent => args.run_mqtt(mqtt::Kind::Persistent).await,
-            Source::RabbitmqClassic => args.run(queue(rabbitmq::Kind::Classic, delay).await?).await,
-            Source::RabbitmqQuorum => args.run(queue(rabbitmq::Kind::Quorum, delay).await?).await,
-            Source::Nats => args.run_requests().await,
-            Source::Jetstream => args.run(args.jetstream(-1).await?).await,
-            Source::JetstreamOnce => args.run(args.jetstream(1).await?).await,
-            Source::RedisStream => args.run(args.redis_stream(redis::SERVERS[0]).await?).await,
-            Source::Redis7Stream => args.run(args.redis_stream(redis::SERVERS[1]).await?).await,
-            Source::RedisPubsub => {
-                args.run(redis::Channel::new(redis::SERVERS[0], args.round_trip()).await?).await
+            Some(Other::Servers(line)) => line.run().await,
+            Some(Other::Relay { rows, restarts }) => {
+                drill::postgres::relay(&restarts.drill()?, rows).await?.show()
+            }
+            Some(Other::Charges(restarts)) => {
+                drill::postgres::charge(&restarts.drill()?).await?.show()
+            }
+            Some(Other::Chaos { sources, client, seed, seeds }) => {
+                let consumers = sources.into_iter().map(Subjected::Consumer);
+                let chosen = consumers.chain(client.into_iter().map(Subjected::Server)).collect();
+                chaos(program, chosen, seed..seed + seeds).await
+            }
+            Some(Other::Soak { restarts, minutes }) => {
+                if restarts > 0 {
+                    drill::soak::restarts(&program, restarts).await?;
+                }
+                if minutes > 0 {
+                    drill::soak::load(&program, Duration::from_secs(60 * minutes)).await?;
+                }
+                Ok(())
             }
         }
     })
 }
 
-async fn queue(kind: rabbitmq::Kind, delay: Duration) -> anyhow::Result<rabbitmq::Queue> {
-    let queue = rabbitmq::Queue::new(kind).await?;
-    if delay.is_zero() { Ok(queue) } else { queue.behind_proxy(delay).await }
+async fn chaos(program: Program, chosen: Vec<Subjected>, seeds: Range<u64>) -> anyhow::Result<()> {
+    let chosen = if chosen.is_empty() { Subjected::all().collect() } else { chosen };
+    for seed in seeds {
+        Chaos { program: program.clone(), seed }.run_all(&chosen).await?;
+    }
+    Ok(())
 }
 
-impl Args {
-    fn round_trip(&self) -> Option<Duration> {
-        (self.delay > 0).then(|| Duration::from_millis(self.delay))
-    }
-
-    /// Only what a killed worker held may wait for its lease. Anything else that does is lost.
-    fn lease(&self) -> Duration {
-        Duration::from_secs(if self.stop == Stop::Kill { 2 } else { 3_600 })
-    }
-
-    async fn jetstream(&self, max_deliver: i64) -> anyhow::Result<nats::Stream> {
-        let mut config = nats::Stream::patient();
-        (config.max_deliver, config.ack_wait) = (max_deliver, self.lease());
-        nats::Stream::new(config, self.round_trip()).await
-    }
-
-    async fn redis_stream(&self, server: &str) -> anyhow::Result<redis::Stream> {
-        let stream = redis::Stream::new(server, self.round_trip()).await?;
-        Ok(redis::Stream { lease: self.lease(), ..stream })
-    }
-
-    async fn run_kafka(&self, protocol: kafka::Protocol) -> anyhow::Result<()> {
-        let mut rig = kafka::Topic::new(12, protocol).await?;
-        if self.stop == Stop::Kill {
-            rig = rig.for_kills();
-        }
-        if let Some(round_trip) = self.round_trip() {
-            rig = rig.behind_proxy(round_trip).await?;
-        }
-        self.run(rig).await
-    }
-
-    async fn run_mqtt(&self, kind: mqtt::Kind) -> anyhow::Result<()> {
-        self.run(mqtt::Topic::new(kind, self.round_trip()).await?).await
-    }
-
-    async fn run_requests(&self) -> anyhow::Result<()> {
-        let rig = nats::Subject::new(self.round_trip()).await?;
-        let (verdict, unanswered) = (self.run_on(&rig).await, rig.unanswered().await?);
-        println!("{:14}{unanswered:>24}", "unanswered");
-        verdict?;
-        anyhow::ensure!(unanswered == 0, "requests were not answered");
-        Ok(())
-    }
-
+impl Restarts {
     fn drill(&self) -> anyhow::Result<Drill> {
         let &Self { restarts, stop, load, concurrency, subject, seed, .. } = self;
-        let drill = Drill::new(Program::current(subject)?, restarts);
-        Ok(Drill { stop, load, concurrency, seed, ..drill })
+        Ok(Drill {
+            stop,
+            load,
+            concurrency,
+            seed,
+            ..Drill::new(Program::current(subject)?, restarts)
+        })
     }
+}
 
-    async fn run(&self, rig: impl Rig) -> anyhow::Result<()> {
-        self.run_on(&rig).await
-    }
-
-    async fn run_on(&self, rig: &impl Rig) -> anyhow::Result<()> {
-        let (drill, &Self { stop, subject, .. }) = (self.drill()?, self);
-        let figures = drill.run(rig, |_| ()).await?;
-        print!("{}", drill::table([(&*format!("{subject:?}"), &figures)]));
+impl CommandLine {
+    async fn run(&self, source: Source) -> anyhow::Result<()> {
+        let (drill, delay) = (self.restarts.drill()?, self.restarts.delay);
+        let (program, is_term) = (&drill.program, drill.stop == Stop::Term);
+        let rig = source.rig((delay > 0).then(|| Duration::from_millis(delay)), !is_term).await?;
+        let (mut rows, mut verdict) = (Vec::new(), Ok(()));
+        let mut table = format!("{:14}{:>24}\n", "", format!("{source:?}"));
+        if drill.restarts > 0 {
+            let figures = drill.run(&rig, |_| ()).await?;
+            table = drill::table([(&*format!("{source:?}"), &figures)]);
+            verdict = if is_term { figures.ensure_perfect() } else { figures.ensure_none_lost() };
+        }
+        match &rig {
+            AnyRig::Nats(subject) if is_term => {
+                let unanswered = subject.unanswered().await?;
+                rows.push(("unanswered", unanswered.to_string()));
+                verdict = verdict.and(if unanswered == 0 {
+                    Ok(())
+                } else {
+                    Err(anyhow::anyhow!("requests were not answered"))
+                });
+            }
+            AnyRig::Bullmq(queue) if is_term => {
+                verdict = verdict.and(queue.ensure_unharmed().await)
+            }
+            _ => {}
+        }
         if self.handovers > 0 {
-            let handover = drill::handover(rig, &drill.program, self.handovers).await?;
-            println!("{:14}{:>24}", "handover", handover.to_string());
+            rows.push((
+                "handover",
+                drill::handover(&rig, program, self.handovers).await?.to_string(),
+            ));
         }
-        if self.idle_exits > 0 {
-            let idle = drill::idle_exit(rig, &drill.program, self.idle_exits).await?;
-            println!("{:14}{:>24}", "idle exit", idle.to_string());
+        if self.idle {
+            let (cpu, latency) = drill::at_rest(&rig, program).await?;
+            rows.push(("idle CPU", format!("{:.2}% of a core", 100.0 * cpu)));
+            rows.push(("lone job", latency.to_string()));
+            rows.push(("idle exit", drill::idle_exit(&rig, program, 9).await?.to_string()));
         }
-        anyhow::ensure!(figures.lost == 0, "jobs were lost");
-        if stop == Stop::Term { figures.ensure_perfect() } else { Ok(()) }
+        table.extend(rows.iter().map(|(name, value)| format!("{name:14}{value:>24}\n")));
+        print!("{table}");
+        verdict
     }
 }

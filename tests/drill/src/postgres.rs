@@ -8,7 +8,7 @@ use lameduck_postgres::sqlx;
 
 use crate::{
     Drill, Entry, Figures, Ledger, Process, Rig, Stop,
-    restarts::{QUIET, await_the_rest},
+    restarts::await_the_rest,
     rigs::{
         Leftovers,
         postgres::Database,
@@ -55,7 +55,7 @@ pub async fn relay(drill: &Drill, rows: u64) -> anyhow::Result<Relayed> {
         leaving.signal(drill.stop.signal())?;
         exits.push(leaving.exit().await?);
     }
-    await_the_rest(&ledger, rows, QUIET).await?;
+    await_the_rest(&ledger, rows).await?;
     try_join_all(relays.into_iter().map(Process::terminate)).await?;
 
     let entries = ledger.entries()?;

@@ -1,6 +1,9 @@
 //! Figures that a rolling restart cannot isolate.
 
-use anyhow::Context;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use worker::unix_micros;
 
 use crate::{Ledger, Process, Program, Rig, Spread};
 
@@ -34,12 +37,32 @@ pub async fn idle_exit(rig: &impl Rig, program: &Program, rounds: usize) -> anyh
     for _ in 0..rounds {
         let idle = Process::start(&mut ledger.worker(program, &rig.arguments(), 16)).await?;
         // Into the middle of its long poll, if it has one.
-        tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(20..120))).await;
+        sleep(Duration::from_millis(fastrand::u64(20..120))).await;
         let exit = idle.terminate().await?;
         anyhow::ensure!(exit.code == Some(0), "{}", exit.log);
         samples.push(exit.took().as_micros().try_into()?);
     }
     Ok(Spread::of(samples))
+}
+
+/// The share of a core that an idle worker uses, and the time from publishing a lone job until it
+/// starts. Linux only.
+pub async fn at_rest(rig: &impl Rig, program: &Program) -> anyhow::Result<(f64, Spread)> {
+    const REST: Duration = Duration::from_secs(3);
+    let (ledger, mut latencies) = (Ledger::new()?, Vec::new());
+    let worker = Process::start(&mut ledger.worker(program, &rig.arguments(), 16)).await?;
+    for id in 0..41 {
+        let published = unix_micros();
+        rig.publish(&[format!("{id} 0")]).await?;
+        let start = ledger.awaits(1, |entry| entry.id == id).await?[0].at;
+        // The first waits for the subscription too.
+        latencies.extend((id > 0).then_some(start - published));
+        sleep(Duration::from_millis(fastrand::u64(10..40))).await;
+    }
+    let before = worker.cpu_time()?;
+    sleep(REST).await;
+    let cpu = worker.cpu_time()?.saturating_sub(before).div_duration_f64(REST);
+    worker.terminate().await.map(|_| (cpu, Spread::of(latencies)))
 }
 
 /// A worker's peak resident memory in KiB, after it has worked off a backlog of 1 KB jobs. Linux
@@ -53,8 +76,6 @@ pub async fn peak_memory(rig: &impl Rig, program: &Program, backlog: usize) -> a
     let worker = Process::start(&mut ledger.worker(program, &rig.arguments(), 64)).await?;
     ledger.awaits(backlog, |entry| entry.done).await?;
 
-    let status = std::fs::read_to_string(format!("/proc/{}/status", worker.pid))?;
-    worker.terminate().await?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    Ok(peak.trim_end_matches("kB").trim().parse()?)
+    let peak = worker.status("VmHWM")?;
+    worker.terminate().await.map(|_| peak)
 }

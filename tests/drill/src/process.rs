@@ -83,7 +83,34 @@ impl Process {
         patiently(expected, appears).await.with_context(|| self.log().unwrap_or_default())?
     }
 
-    fn log(&self) -> anyhow::Result<String> {
+    /// A worker's memory, tasks, threads and open files, each with its unit. Linux only.
+    pub async fn gauges(&mut self) -> anyhow::Result<[(&'static str, u64); 4]> {
+        signal::kill(Pid::from_raw(self.pid.try_into()?), Signal::SIGUSR1)?;
+        let tasks = patiently("a count of tasks", self.stdout.next_line()).await??;
+        let tasks = tasks.context("the worker has ended")?.parse()?;
+        let files = std::fs::read_dir(format!("/proc/{}/fd", self.pid))?.count() as u64;
+        let (memory, threads) = (self.status("VmRSS")?, self.status("Threads")?);
+        Ok([("KiB", memory), ("tasks", tasks), ("threads", threads), ("files", files)])
+    }
+
+    /// A number from Linux's status of the process.
+    pub(crate) fn status(&self, name: &str) -> anyhow::Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid))?;
+        let value =
+            status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().nth(1));
+        Ok(value.with_context(|| format!("the status has no {name}"))?.parse()?)
+    }
+
+    /// The time that its threads have spent on a core. Linux only.
+    pub(crate) fn cpu_time(&self) -> anyhow::Result<Duration> {
+        let nanos = std::fs::read_dir(format!("/proc/{}/task", self.pid))?.map(|thread| {
+            let times = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+            anyhow::Ok(times.split(' ').next().unwrap_or_default().parse::<u64>()?)
+        });
+        nanos.sum::<Result<_, _>>().map(Duration::from_nanos)
+    }
+
+    pub(crate) fn log(&self) -> anyhow::Result<String> {
         Ok(std::fs::read_to_string(self.log.path())?)
     }
 

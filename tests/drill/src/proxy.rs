@@ -32,9 +32,13 @@ pub struct Proxy {
 
 #[derive(Clone, Debug, Default)]
 struct Faults {
+    round_trip: Duration,
     frozen: bool,
     down: bool,
     cuts: u64,
+    /// How often the other side's end was dropped without a word to this one.
+    silenced_clients: u64,
+    silenced_servers: u64,
     rewrite: Option<[Vec<u8>; 2]>,
 }
 
@@ -42,14 +46,14 @@ impl Proxy {
     /// Forwards to `target`, a `host:port`, and adds `round_trip` of delay.
     pub async fn start(target: String, round_trip: Duration) -> anyhow::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (faults, watched) = watch::channel(Faults::default());
+        let (faults, watched) = watch::channel(Faults { round_trip, ..Faults::default() });
         let (address, accepted) = (listener.local_addr()?, Arc::<AtomicUsize>::default());
         let counter = Arc::clone(&accepted);
         let task = tokio::spawn(async move {
             loop {
                 let (client, _) = listener.accept().await?;
                 counter.fetch_add(1, Ordering::Relaxed);
-                tokio::spawn(connect(client, target.clone(), round_trip / 2, watched.clone()));
+                tokio::spawn(connect(client, target.clone(), watched.clone()));
             }
         });
         Ok(Self { address, faults, accepted, _task: AbortOnDropHandle::new(task) })
@@ -69,6 +73,21 @@ impl Proxy {
     /// Replaces some bytes with as many others in what the server sends, unless a read splits them.
     pub fn rewrite_replies(&self, old: Vec<u8>, new: Vec<u8>) {
         self.faults.send_modify(|faults| faults.rewrite = Some([old, new]));
+    }
+
+    /// Changes the delay.
+    pub fn set_delay(&self, round_trip: Duration) {
+        self.faults.send_modify(|faults| faults.round_trip = round_trip);
+    }
+
+    /// Leaves every connection half-open: the server sees it close, and the client hears nothing.
+    pub fn silence_for_the_client(&self) {
+        self.faults.send_modify(|faults| faults.silenced_clients += 1);
+    }
+
+    /// The same the other way round.
+    pub fn silence_for_the_server(&self) {
+        self.faults.send_modify(|faults| faults.silenced_servers += 1);
     }
 
     /// While frozen, connections stay open but nothing passes.
@@ -95,41 +114,55 @@ impl Proxy {
 async fn connect(
     mut client: TcpStream,
     target: String,
-    delay: Duration,
     faults: watch::Receiver<Faults>,
 ) -> std::io::Result<()> {
-    let (mut watched, cuts) = (faults.clone(), faults.borrow().cuts);
+    let (mut watched, before) = (faults.clone(), faults.borrow().clone());
+    if before.down {
+        return Ok(());
+    }
+    let mut server = TcpStream::connect(target).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
     let relay = async {
-        let mut server = TcpStream::connect(target).await?;
-        client.set_nodelay(true)?;
-        server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-        let rewrite = faults.borrow().rewrite.clone();
-        let up = forward(from_client, to_server, delay, faults.clone(), None);
-        let (up, down) = tokio::join!(up, forward(from_server, to_client, delay, faults, rewrite));
+        let up = forward(from_client, to_server, faults.clone(), None);
+        let down = forward(from_server, to_client, faults, before.rewrite.clone());
+        let (up, down) = tokio::join!(up, down);
         up.and(down)
     };
-    tokio::select! {
+    let breaks = |f: &Faults| (f.down, f.cuts, f.silenced_clients, f.silenced_servers);
+    let now = tokio::select! {
         biased;
-        _ = watched.wait_for(|faults| faults.down || faults.cuts != cuts) => Ok(()),
-        relayed = relay => relayed,
-    }
+        now = watched.wait_for(|now| breaks(now) != breaks(&before)) => now.map(|now| now.clone()),
+        relayed = relay => return relayed,
+    };
+    let left_open = match now {
+        Ok(now) if now.silenced_clients != before.silenced_clients => [client, server],
+        Ok(now) if now.silenced_servers != before.silenced_servers => [server, client],
+        _ => return Ok(()),
+    };
+    let [_silent, closed] = left_open;
+    drop(closed);
+    while watched.changed().await.is_ok() {}
+    Ok(())
 }
 
 /// Bytes that were read are delivered even if their sender is gone, as on a real wire.
 async fn forward(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    delay: Duration,
     mut faults: watch::Receiver<Faults>,
     rewrite: Option<[Vec<u8>; 2]>,
 ) -> std::io::Result<()> {
     let (wire, mut arrivals) = mpsc::channel::<(Instant, Vec<u8>)>(256);
+    let current = faults.clone();
     let read = async move {
         let mut buffer = vec![0; 64 * 1024];
-        while let Ok(length @ 1..) = from.read(&mut buffer).await
-            && wire.send((Instant::now() + delay, buffer[..length].to_vec())).await.is_ok()
-        {
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            let due = Instant::now() + current.borrow().round_trip / 2;
+            if wire.send((due, buffer[..length].to_vec())).await.is_err() {
+                break;
+            }
         }
     };
     let write = async move {
@@ -139,7 +172,7 @@ async fn forward(
             {
                 bytes[at..at + new.len()].copy_from_slice(new);
             }
-            if !delay.is_zero() {
+            if due > Instant::now() {
                 sleep_until(due).await;
             }
             drop(faults.wait_for(|faults| !faults.frozen).await);

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::{Exit, Figures, Ledger, Process, Program, Rig, Signal};
 
 /// How long no job may finish before the rest are called lost.
-pub(crate) const QUIET: Duration = Duration::from_secs(15);
+const QUIET: Duration = Duration::from_secs(15);
 const LOAD_STEP: Duration = Duration::from_millis(5);
 
 /// A rolling restart under load.
@@ -81,7 +81,7 @@ impl Drill {
         let (exits, ()) =
             tokio::try_join!(restarts, self.load(rig, &ledger, &published, &restarting))?;
 
-        await_the_rest(&ledger, published.get(), QUIET + rig.recovery()).await?;
+        await_the_rest(&ledger, published.get()).await?;
         for last in try_join_all(workers.into_iter().map(Process::terminate)).await? {
             anyhow::ensure!(self.stop != Stop::Term || last.code == Some(0), "{}", last.log);
         }
@@ -161,13 +161,9 @@ impl Drill {
     }
 }
 
-pub(crate) async fn await_the_rest(
-    ledger: &Ledger,
-    published: u64,
-    quiet: Duration,
-) -> anyhow::Result<()> {
+pub(crate) async fn await_the_rest(ledger: &Ledger, published: u64) -> anyhow::Result<()> {
     let (mut done, mut last_progress) = (0, Instant::now());
-    while done < published && last_progress.elapsed() < quiet {
+    while done < published && last_progress.elapsed() < QUIET {
         sleep(LOAD_STEP).await;
         if std::mem::replace(&mut done, ledger.done()?) != done {
             last_progress = Instant::now();

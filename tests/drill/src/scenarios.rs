@@ -1,12 +1,32 @@
 //! Programs that misbehave, for tests of the signal thread and the watchdog.
 
-use std::{future::pending, thread, time::Duration};
+use std::{
+    future::pending,
+    io::{self, Write},
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, bail};
 use lameduck::{Lameduck, Report};
 
 fn block() {
     thread::sleep(Duration::from_secs(600));
+}
+
+/// Standard error, too slow to keep up with a burst.
+struct SlowLog;
+
+impl Write for SlowLog {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let began = Instant::now();
+        while began.elapsed() < Duration::from_micros(50) {}
+        io::stderr().write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[tokio::main(worker_threads = 2)]
@@ -39,6 +59,19 @@ pub(crate) async fn main() -> anyhow::Result<Report> {
             block();
         }
         "whole-service" => crate::servers::whole_service::add(&duck).await?,
+        "buffered-logs" => {
+            let (writer, flush_on_drop) = tracing_appender::non_blocking(SlowLog);
+            tracing_subscriber::fmt().with_writer(writer).with_ansi(false).init();
+            duck.on_report(async |_| drop(flush_on_drop));
+            let (stopping, is_endless) = (tracker.stopping(), std::env::args().len() > 2);
+            tracker.spawn("export", async move {
+                stopping.cancelled().await;
+                (0..1_000).for_each(|page| tracing::info!(page, "exported"));
+                if is_endless {
+                    pending::<()>().await;
+                }
+            })?;
+        }
         "two-owners" => drop(Lameduck::from_env()?),
         other => bail!("there is no scenario {other:?}"),
     }

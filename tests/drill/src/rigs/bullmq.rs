@@ -26,8 +26,11 @@ pub struct Queue {
     pub url: String,
     /// The harness's own view of it.
     pub queue: bullmq::Queue,
+    /// How long the workers' locks last, unless that is BullMQ's 30 s.
+    pub lease: Option<Duration>,
     node: Mutex<(Child, Lines<BufReader<ChildStdout>>)>,
     proxy: Option<Proxy>,
+    attempts: u32,
 }
 
 /// Options for the official crate.
@@ -49,7 +52,15 @@ impl Queue {
 
         let options = QueueOptions { connection: connection(&url), ..Default::default() };
         let queue = bullmq::Queue::with_options(&name, options).await?;
-        let rig = Self { name, url, queue, node: Mutex::new((node, answers)), proxy: None };
+        let rig = Self {
+            name,
+            url,
+            queue,
+            node: Mutex::new((node, answers)),
+            proxy: None,
+            attempts: 3,
+            lease: None,
+        };
         rig.ask("add", json!([])).await.map(|_| rig)
     }
 
@@ -63,6 +74,11 @@ impl Queue {
     pub async fn behind_proxy(self, round_trip: Duration) -> anyhow::Result<Self> {
         let (proxy, url) = Proxy::before(&self.url, round_trip).await?;
         Ok(Self { url, proxy: Some(proxy), ..self })
+    }
+
+    /// Its jobs then have no limit on attempts, and are retried in place.
+    pub fn without_attempts(self) -> Self {
+        Self { attempts: 0, ..self }
     }
 
     /// The proxy from [`behind_proxy`](Self::behind_proxy).
@@ -96,16 +112,13 @@ impl Queue {
 
 impl Rig for Queue {
     fn arguments(&self) -> Vec<String> {
-        super::arguments("bullmq", &self.url, &self.name)
-    }
-
-    /// A lock lasts 30 s, and a job has stalled once two checks, 30 s apart, have seen it.
-    fn recovery(&self) -> Duration {
-        Duration::from_secs(120)
+        let mut arguments = super::arguments("bullmq", &self.url, &self.name);
+        arguments.extend(self.lease.map(|lease| format!("--lease={}", lease.as_millis())));
+        arguments
     }
 
     async fn publish(&self, jobs: &[String]) -> anyhow::Result<()> {
-        self.publish_with(jobs, json!({ "attempts": 3 })).await
+        self.publish_with(jobs, json!({ "attempts": self.attempts })).await
     }
 
     async fn leftovers(&self) -> anyhow::Result<Leftovers> {

@@ -23,11 +23,6 @@ pub trait Rig {
         3
     }
 
-    /// How long the broker can take to hand out a killed worker's jobs again.
-    fn recovery(&self) -> std::time::Duration {
-        std::time::Duration::ZERO
-    }
-
     /// Where jobs keep an order, the number that their IDs are divided by to give their keys.
     fn keys(&self) -> Option<u64> {
         None
@@ -38,6 +33,16 @@ pub trait Rig {
 
     /// What the broker still has, once no worker runs.
     async fn leftovers(&self) -> anyhow::Result<Leftovers>;
+
+    /// After a restart of the broker. Fails until it can take jobs again.
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.leftovers().await.map(drop)
+    }
+
+    /// Frees the broker's memory.
+    async fn discard(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     /// Where each worker gets a copy of every job, how many copies the broker has sent.
     fn copies(&self) -> Option<u64> {

@@ -159,6 +159,11 @@ impl Rig for Topic {
         self.publisher.lock().await.publish(&self.name, self.qos, false, jobs).await
     }
 
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        *self.publisher.get_mut() = Client::new(&self.route.direct, "")?;
+        self.publisher.get_mut().round_trip().await.map(drop)
+    }
+
     async fn leftovers(&self) -> anyhow::Result<Leftovers> {
         let Some(id) = self.session() else { return Ok(Leftovers::default()) };
         let waiting = Client::new(&self.route.direct, id)?.collect().await?.len() as u64;

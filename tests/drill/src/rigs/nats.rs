@@ -81,6 +81,10 @@ impl Rig for Subject {
         self.flush().await
     }
 
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.flush().await
+    }
+
     async fn leftovers(&self) -> anyhow::Result<Leftovers> {
         Ok(Leftovers::default())
     }
@@ -134,6 +138,10 @@ impl Rig for Stream {
             );
         }
         Ok(try_join_all(acks).await.map(drop)?)
+    }
+
+    async fn discard(&self) -> anyhow::Result<()> {
+        Ok(self.context.delete_stream(&self.name).await.map(drop)?)
     }
 
     async fn leftovers(&self) -> anyhow::Result<Leftovers> {

@@ -31,7 +31,16 @@ pub struct Queue {
     pub url: String,
     /// The harness's own channel, with publisher confirms.
     pub channel: Channel,
+    /// Whether a classic queue keeps its jobs through a restart.
+    pub persistent: bool,
     proxy: Option<Proxy>,
+}
+
+async fn open_channel() -> anyhow::Result<Channel> {
+    let connection = Connection::connect(&broker_url("AMQP_URL")?, Default::default()).await;
+    let channel = connection.context("connecting to AMQP_URL")?.create_channel().await?;
+    channel.confirm_select(Default::default()).await?;
+    Ok(channel)
 }
 
 impl Queue {
@@ -43,9 +52,7 @@ impl Queue {
     /// Declares a queue with more arguments.
     pub async fn with(kind: Kind, more: &[(&str, AMQPValue)]) -> anyhow::Result<Self> {
         let (name, url) = (unique_name(), broker_url("AMQP_URL")?);
-        let connection = Connection::connect(&url, Default::default()).await;
-        let channel = connection.context("connecting to AMQP_URL")?.create_channel().await?;
-        channel.confirm_select(Default::default()).await?;
+        let channel = open_channel().await?;
 
         let text = |text: &str| AMQPValue::LongString(text.into());
         let mut arguments = FieldTable::default();
@@ -60,7 +67,7 @@ impl Queue {
             arguments.insert((*key).into(), value.clone());
         }
         channel.queue_declare(name.as_str().into(), durable, arguments).await?;
-        Ok(Self { name, url, channel, proxy: None })
+        Ok(Self { name, url, channel, persistent: false, proxy: None })
     }
 
     /// Puts a proxy between the workers and the broker.
@@ -98,7 +105,21 @@ impl Rig for Queue {
     }
 
     async fn publish(&self, jobs: &[String]) -> anyhow::Result<()> {
-        self.publish_with(jobs, BasicProperties::default()).await
+        let plain = BasicProperties::default();
+        self.publish_with(jobs, if self.persistent { plain.with_delivery_mode(2) } else { plain })
+            .await
+    }
+
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.channel = open_channel().await?;
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        self.channel.queue_declare(self.name.as_str().into(), passive, Default::default()).await?;
+        Ok(())
+    }
+
+    async fn discard(&self) -> anyhow::Result<()> {
+        self.channel.queue_delete(self.name.as_str().into(), Default::default()).await?;
+        Ok(())
     }
 
     async fn leftovers(&self) -> anyhow::Result<Leftovers> {

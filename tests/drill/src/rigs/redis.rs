@@ -13,6 +13,7 @@ use super::{Leftovers, Rig, Route, arguments, unique_name};
 pub const GROUP: &str = "workers";
 /// The variables that hold the URLs of Redis 8 and Redis 7.
 pub const SERVERS: [&str; 2] = ["REDIS_URL", "REDIS7_URL"];
+const KEPT_SECONDS: i64 = 600;
 
 async fn connect(route: &Route) -> anyhow::Result<MultiplexedConnection> {
     let config =
@@ -33,6 +34,8 @@ pub struct Stream {
     pub route: Route,
     /// The workers' lease. It starts out so long that a stranded entry counts as lost.
     pub lease: Duration,
+    /// The field that holds the job.
+    pub field: &'static str,
     /// The harness's own connection.
     pub connection: MultiplexedConnection,
 }
@@ -43,8 +46,8 @@ impl Stream {
         let (name, route) = (unique_name(), Route::to(server, round_trip).await?);
         let mut connection = connect(&route).await?;
         connection.xgroup_create_mkstream(&name, GROUP, "0").await?;
-        connection.expire(&name, 600).await?;
-        Ok(Self { name, route, lease: Duration::from_secs(3_600), connection })
+        connection.expire(&name, KEPT_SECONDS).await?;
+        Ok(Self { name, route, lease: Duration::from_secs(3_600), field: "body", connection })
     }
 }
 
@@ -57,8 +60,19 @@ impl Rig for Stream {
 
     async fn publish(&self, jobs: &[String]) -> anyhow::Result<()> {
         let mut adds = redis::pipe();
-        jobs.iter().fold(adds.ping(), |adds, job| adds.xadd(&self.name, "*", &[("body", job)]));
+        jobs.iter().fold(adds.expire(&self.name, KEPT_SECONDS), |adds, job| {
+            adds.xadd(&self.name, "*", &[(self.field, job)])
+        });
         Ok(adds.exec_async(&mut self.connection.clone()).await?)
+    }
+
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.connection = connect(&self.route).await?;
+        Ok(self.connection.ping().await.map(drop)?)
+    }
+
+    async fn discard(&self) -> anyhow::Result<()> {
+        Ok(self.connection.clone().del(&self.name).await.map(drop)?)
     }
 
     async fn leftovers(&self) -> anyhow::Result<Leftovers> {
@@ -108,6 +122,11 @@ impl Rig for Channel {
 
     async fn leftovers(&self) -> anyhow::Result<Leftovers> {
         Ok(Leftovers::default())
+    }
+
+    async fn reconnect(&mut self) -> anyhow::Result<()> {
+        self.connection = connect(&self.route).await?;
+        Ok(self.connection.ping().await.map(drop)?)
     }
 
     fn copies(&self) -> Option<u64> {

@@ -26,7 +26,7 @@ pub struct Balancer {
     /// Where callers connect.
     pub address: SocketAddr,
     ready: Arc<Mutex<Vec<SocketAddr>>>,
-    _delay: Option<Proxy>,
+    pub(crate) proxy: Option<Proxy>,
     _task: AbortOnDropHandle<std::io::Result<()>>,
 }
 
@@ -47,7 +47,7 @@ impl Balancer {
             false => Some(Proxy::start(own.to_string(), round_trip).await?),
         };
         let address = delay.as_ref().map_or(own, |proxy| proxy.address);
-        Ok(Self { address, ready, _delay: delay, _task: AbortOnDropHandle::new(task) })
+        Ok(Self { address, ready, proxy: delay, _task: AbortOnDropHandle::new(task) })
     }
 
     /// Uses a worker, which must be ready, until a readiness probe fails.

@@ -56,6 +56,9 @@ pub enum Client {
 }
 
 impl Client {
+    /// One for each server.
+    pub const OF_EACH_PROTOCOL: [Self; 3] = [Self::RustGrpc, Self::RustHttp, Self::RustTcp];
+
     /// What it speaks.
     pub fn protocol(self) -> Protocol {
         match self {
@@ -110,7 +113,10 @@ impl Caller {
 
     /// Has one job done, and checks the reply.
     pub async fn call(&self, id: u64, millis: u64) -> anyhow::Result<()> {
-        let job = format!("{id} {millis}");
+        self.call_with(id, format!("{id} {millis}")).await
+    }
+
+    pub(crate) async fn call_with(&self, id: u64, job: String) -> anyhow::Result<()> {
         let reply = match &self.link {
             Link::Grpc(channel) => call_grpc(channel.clone(), job).await?,
             Link::BareGrpc(channel) => call_grpc(channel.clone(), job).await?,

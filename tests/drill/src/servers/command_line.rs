@@ -1,15 +1,14 @@
 use std::time::Duration;
 
-use clap::Parser;
+use clap::Args;
 use futures_util::future::try_join_all;
 
 use super::{Client, ServerDrill};
 use crate::{Program, Subject, table};
 
-/// Replaces servers under load, and counts the calls that failed or ran twice.
-#[derive(Parser)]
-#[command(bin_name = "drill servers")]
-struct Args {
+/// The arguments of `drill servers`.
+#[derive(Args, Debug)]
+pub struct CommandLine {
     /// Each gets a drill of its own. They run side by side.
     #[arg(required = true)]
     clients: Vec<Client>,
@@ -32,33 +31,34 @@ struct Args {
     seed: u64,
 }
 
-/// Runs `drill servers`.
-pub async fn command_line(arguments: impl Iterator<Item = String>) -> anyhow::Result<()> {
-    let Args { clients, restarts, callers, back_to_back, notice, delay, subject, seed } =
-        Args::parse_from(arguments);
-    let (notice, round_trip) = (Duration::from_millis(notice), Duration::from_millis(delay));
-    let drills = clients.into_iter().map(async |client| {
-        let program = Program::current(subject)?;
-        let drill = ServerDrill {
-            program,
-            client,
-            restarts,
-            callers,
-            back_to_back,
-            notice,
-            round_trip,
-            seed,
-        };
-        anyhow::Ok((format!("{client:?}"), drill.run(|_| ()).await?))
-    });
-    let columns = try_join_all(drills).await?;
-    print!("{}", table(columns.iter().map(|(client, figures)| (&**client, figures))));
-    for (client, figures) in &columns {
-        if let Some(error) = figures.failed_calls.iter().flatten().next() {
-            println!("{client} first failed with: {error}");
+impl CommandLine {
+    /// Runs the drills, and prints their table.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { clients, restarts, callers, back_to_back, notice, delay, subject, seed } = self;
+        let (notice, round_trip) = (Duration::from_millis(notice), Duration::from_millis(delay));
+        let drills = clients.into_iter().map(async |client| {
+            let program = Program::current(subject)?;
+            let drill = ServerDrill {
+                program,
+                client,
+                restarts,
+                callers,
+                back_to_back,
+                notice,
+                round_trip,
+                seed,
+            };
+            anyhow::Ok((format!("{client:?}"), drill.run(|_| ()).await?))
+        });
+        let columns = try_join_all(drills).await?;
+        print!("{}", table(columns.iter().map(|(client, figures)| (&**client, figures))));
+        for (client, figures) in &columns {
+            if let Some(error) = figures.failed_calls.iter().flatten().next() {
+                println!("{client} first failed with: {error}");
+            }
         }
+        let perfect = columns.iter().all(|(_, figures)| figures.ensure_perfect().is_ok());
+        anyhow::ensure!(perfect, "callers noticed the restarts");
+        Ok(())
     }
-    let perfect = columns.iter().all(|(_, figures)| figures.ensure_perfect().is_ok());
-    anyhow::ensure!(perfect, "callers noticed the restarts");
-    Ok(())
 }

@@ -15,7 +15,7 @@ use std::{
 
 pub use balancer::Balancer;
 pub use client::{Caller, Client, Protocol, call_grpc};
-pub use command_line::command_line;
+pub use command_line::CommandLine;
 use futures_util::future::join_all;
 pub use handover::tcp_handover;
 pub use instance::{Instance, Port};

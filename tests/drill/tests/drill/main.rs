@@ -4,6 +4,7 @@ mod bullmq;
 mod kafka;
 mod mqtt;
 mod nats;
+mod outages;
 mod postgres;
 mod process;
 mod promises;

@@ -53,6 +53,19 @@ async fn a_full_standard_error_does_not_stop_the_watchdog() -> Result<()> {
 }
 
 #[tokio::test]
+async fn buffered_logs_and_the_summary_are_all_written() -> Result<()> {
+    for (more, code, summary) in [(None, 0, " clean stop"), (Some("endless"), 1, " unclean stop")] {
+        let mut command = scenario("buffered-logs");
+        command.args(more).env("SHUTDOWN_DRAIN_TIMEOUT_MS", "500");
+        let exit = Process::start(&mut command).await?.terminate().await?;
+        let lines = |text| exit.log.lines().filter(move |line| line.contains(text));
+        assert_eq!((exit.code, lines("exported").count()), (Some(code), 1_000));
+        assert_eq!(lines(summary).filter(|line| line.contains("lifecycle")).count(), 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_signal_during_set_up_closes_what_was_opened() -> Result<()> {
     for name in ["stalled-set-up", "blocked-set-up"] {
         assert_exit(&terminate_on_a_short_budget(name, Some("closed")).await?, 0, "");
