@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use croner::{Cron, errors::CronError};
+use croner::{
+    Cron,
+    errors::CronError,
+    parser::{CronParser, FixedTimeRule},
+};
 use jiff::{Timestamp, tz::TimeZone};
 use lameduck::BoxError;
 use lameduck_consumer::plumbing::within;
@@ -23,8 +27,10 @@ impl Rule {
     }
 
     pub(crate) fn cron(expression: &str, zone: &str) -> Result<Self, String> {
-        let cron = expression
-            .parse()
+        // By default, a list such as `0 2,14 * * *` would skip in spring and repeat in autumn.
+        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
+        let cron = parser
+            .parse(expression)
             .map_err(|error| format!("the cron expression {expression:?} is not valid: {error}"))?;
         let zone = TimeZone::get(zone.trim()).map_err(|_| {
             format!("the time zone {zone:?} is not an IANA name, such as Europe/Berlin or UTC")

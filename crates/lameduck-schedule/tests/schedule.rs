@@ -171,6 +171,14 @@ async fn a_time_that_autumn_repeats_runs_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn each_time_in_a_list_runs_once_on_the_days_of_both_changes() {
+    let spring = in_berlin("0 2,14 * * *", "2030-03-31T00:00+01:00", 20).await;
+    assert_eq!(spring, ["31 03:00+02:00", "31 14:00+02:00"]);
+    let autumn = in_berlin("0 2,14 * * *", "2030-10-27T00:00+02:00", 20).await;
+    assert_eq!(autumn, ["27 02:00+02:00", "27 14:00+01:00"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_hourly_job_runs_once_in_each_real_hour_of_both_changes() {
     let spring = in_berlin("0 * * * *", "2030-03-31T00:30+01:00", 3).await;
     assert_eq!(spring, ["31 01:00+01:00", "31 03:00+02:00", "31 04:00+02:00"]);
