@@ -27,8 +27,9 @@ pub enum SetupError {
     },
     /// The notice would use up the time for draining.
     #[error(
-        "the notice (SHUTDOWN_NOTICE_MS) is {notice:?}, but must be shorter than the drain \
-         timeout (SHUTDOWN_DRAIN_TIMEOUT_MS) of {drain:?}, which includes it"
+        "the notice (SHUTDOWN_NOTICE_MS) is {notice:?}, but must be shorter than {:?} to fit in \
+         the drain timeout (SHUTDOWN_DRAIN_TIMEOUT_MS) of {drain:?}",
+        crate::settings::expiring_after(*.drain)
     )]
     NoticeTooLong {
         /// The notice.

@@ -3,6 +3,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{BoxError, Cause, Label, Tracker, catch_panic, error::describe};
@@ -35,6 +36,7 @@ pub(crate) struct Link {
     label: Label,
     pub(crate) stopping: CancellationToken,
     pub(crate) expiring: CancellationToken,
+    pub(crate) deadline: OnceLock<Instant>,
     pub(crate) error: OnceLock<String>,
     pub(crate) follows: AtomicBool,
 }
@@ -46,6 +48,7 @@ impl GateContext {
             label: tracker.0.work.get(name).clone(),
             stopping: CancellationToken::new(),
             expiring: tracker.expiring(),
+            deadline: OnceLock::new(),
             error: OnceLock::new(),
             follows: AtomicBool::new(false),
         }))
@@ -80,6 +83,11 @@ impl GateContext {
     /// Fires shortly before this gate's deadline.
     pub fn expiring(&self) -> CancellationToken {
         self.0.expiring.child_token()
+    }
+
+    /// When this gate's work is abandoned. There is no deadline until the shutdown has begun.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.deadline.get().copied()
     }
 
     /// Reports a fault that the gate cannot mend. The shutdown begins, and the exit is non-zero.

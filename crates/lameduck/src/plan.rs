@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use crate::{BoxError, GateContext, Report, gate::AnyGate};
+use crate::{BoxError, GateContext, Report, Role, gate::AnyGate, settings::expiring_after};
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -49,8 +49,19 @@ impl<T, E: Into<BoxError>> HookOutput for Result<T, E> {
     }
 }
 
-/// Checks that `gate` has a name of its own, and waits only for gates that can drain before it.
-pub(crate) fn check(gate: &Gate, gates: &[Gate]) -> Result<(), String> {
+/// Checks that `gate` has a name of its own, outlasts the notice if it is a server, and waits only
+/// for gates that can drain before it.
+pub(crate) fn check(gate: &Gate, gates: &[Gate], notice: Duration) -> Result<(), String> {
+    if let Some(deadline) = gate.deadline
+        && gate.inner.role() == Role::Server
+        && notice >= expiring_after(deadline)
+    {
+        return Err(format!(
+            "its deadline of {deadline:?} leaves no time to drain after the notice \
+             (SHUTDOWN_NOTICE_MS) of {notice:?}"
+        ));
+    }
+
     let name = gate.cx.name();
     let named = |name| gates.iter().filter(move |other| other.cx.name() == name);
     if named(name).count() > 1 {

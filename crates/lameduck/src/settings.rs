@@ -61,7 +61,7 @@ impl Settings {
             }
         }
         match self.notice {
-            Some(notice) if notice >= self.drain => {
+            Some(notice) if notice >= expiring_after(self.drain) => {
                 Err(SetupError::NoticeTooLong { notice, drain: self.drain })
             }
             _ => Ok(self),
@@ -122,6 +122,7 @@ mod tests {
             ("SHUTDOWN_CLOSE_TIMEOUT_MS", "-1"),
             ("SHUTDOWN_CLOSE_TIMEOUT_MS", "0"),
             ("SHUTDOWN_NOTICE_MS", "25000"),
+            ("SHUTDOWN_NOTICE_MS", "23000"),
         ] {
             let error = read(&[(name, value)]).unwrap_err().to_string();
             assert!(error.contains(name), "{error}");

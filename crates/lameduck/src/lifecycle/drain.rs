@@ -90,6 +90,7 @@ impl Drain<'_> {
     async fn gate(&self, gate: &Gate) -> GateOutcome {
         let shared = self.lifecycle.settings.drain;
         let allowed = gate.deadline.map_or(shared, |own| own.min(shared));
+        gate.cx.0.deadline.get_or_init(|| self.signalled + allowed);
         tokio::select! {
             biased;
             never = self.warn(&gate.cx.0.expiring, allowed) => never,

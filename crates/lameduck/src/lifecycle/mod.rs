@@ -93,7 +93,8 @@ impl Lifecycle {
 
     async fn start_gates(&self) -> Option<()> {
         for gate in self.gates() {
-            plan::check(gate, self.gates()).map_err(|error| gate.cx.fail(error)).ok()?;
+            let checked = plan::check(gate, self.gates(), self.planned_notice());
+            checked.map_err(|error| gate.cx.fail(error)).ok()?;
         }
         let starts = self.gates().iter().map(async |gate| {
             gate.inner.start(gate.cx.clone()).await.map_err(|error| gate.cx.fail(error))
@@ -106,6 +107,10 @@ impl Lifecycle {
         if !self.tracker.0.started.is_cancelled() {
             return Duration::ZERO;
         }
+        self.planned_notice()
+    }
+
+    fn planned_notice(&self) -> Duration {
         self.settings.notice(self.gates().iter().any(|gate| gate.inner.role() == Role::Server))
     }
 
