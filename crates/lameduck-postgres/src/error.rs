@@ -1,5 +1,9 @@
+use std::io::ErrorKind;
+
 /// The most bytes in a key or a scope. Two of them fit in an index entry.
 const LONGEST_KEY: usize = 1024;
+const LOCK_TIMED_OUT: &str = "55P03";
+const SERIALIZATION_FAILURE: &str = "40001";
 
 /// Why the outbox or an idempotency key could not be used.
 #[derive(Debug, thiserror::Error)]
@@ -32,9 +36,24 @@ impl Error {
         matches!(error, sqlx::Error::Configuration(_) | sqlx::Error::PoolClosed)
             || sql_state(error).is_some_and(lasting)
     }
+
+    /// Whether TLS could not be set up. rustls reports a bad certificate as invalid data.
+    pub(crate) fn is_from_tls(&self) -> bool {
+        match self {
+            Self::Database(sqlx::Error::Io(error)) => error.kind() == ErrorKind::InvalidData,
+            error => matches!(error, Self::Database(sqlx::Error::Tls(_))),
+        }
+    }
+
+    /// Whether another transaction was in the way, so that a new one should try again. Above READ
+    /// COMMITTED, only a new snapshot can see the one that was waited for.
+    pub(crate) fn is_contention(&self) -> bool {
+        let Self::Database(error) = self else { return false };
+        matches!(sql_state(error).as_deref(), Some(LOCK_TIMED_OUT | SERIALIZATION_FAILURE))
+    }
 }
 
-pub(crate) fn sql_state(error: &sqlx::Error) -> Option<String> {
+fn sql_state(error: &sqlx::Error) -> Option<String> {
     Some(error.as_database_error()?.code()?.into_owned())
 }
 

@@ -13,7 +13,8 @@ use sqlx::{PgConnection, PgPool, PgTransaction};
 
 use crate::{
     Error,
-    error::{check_key, sql_state},
+    connection::{Lease, WAIT_BRIEFLY, begin},
+    error::check_key,
     migrations::IDEMPOTENCY,
     table::Table,
 };
@@ -22,7 +23,10 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_LIFE: Duration = DAY.saturating_mul(36_500);
 /// One call in this many deletes expired keys, and can delete more than those calls added.
 const PRUNE_EVERY: u32 = 100;
-const SERIALIZATION_FAILURE: &str = "40001";
+
+/// Keeps the session's own lock timeout, which `CLAIM` puts back for the handler's statements.
+const BEGIN: &str =
+    "BEGIN; SELECT set_config('lameduck.lock_timeout', current_setting('lock_timeout'), true)";
 
 /// Waits for a concurrent holder of the key. A live key is not changed, but is locked.
 const CLAIM: &str = "
@@ -31,7 +35,8 @@ const CLAIM: &str = "
     ON CONFLICT (scope, key) DO UPDATE
     SET request_sha256 = excluded.request_sha256, result = NULL, created_at = now(),
         expires_at = 'infinity'
-    WHERE used.expires_at <= now()";
+    WHERE used.expires_at <= now()
+    RETURNING set_config('lock_timeout', current_setting('lameduck.lock_timeout'), true)";
 
 const RECALL: &str = "
     SELECT result::text, coalesce(request_sha256 = sha256($3), true)
@@ -143,8 +148,29 @@ impl Idempotency {
     {
         check_key("an idempotency scope", call.scope)?;
         check_key("an idempotency key", call.key)?;
-        self.prune_now_and_then().await;
-        let (mut tx, is_first) = self.claim(call).await.map_err(Error::from)?;
+        let mut lease = Lease::acquire(&self.pool).await.map_err(Error::from)?;
+        self.prune_now_and_then(&mut lease).await;
+        let result = self.run_on(&mut lease, call, work).await;
+        lease.release();
+        result
+    }
+
+    async fn run_on<T, E>(
+        &self,
+        connection: &mut PgConnection,
+        call: Call<'_>,
+        work: impl AsyncFnOnce(&mut PgConnection) -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        let (mut tx, is_first) = loop {
+            match self.claim(connection, call).await {
+                Err(error) if error.is_contention() => {}
+                claimed => break claimed?,
+            }
+        };
         if !is_first {
             return Ok(decode(&self.recall(tx, call).await?)?);
         }
@@ -155,19 +181,15 @@ impl Idempotency {
         Ok(decoded)
     }
 
-    async fn claim(&self, call: Call<'_>) -> sqlx::Result<(PgTransaction<'static>, bool)> {
-        loop {
-            let mut tx = self.pool.begin().await?;
-            let claim = sqlx::query(self.table.sql(CLAIM)).bind(call.scope).bind(call.key);
-            match claim.bind(call.request).execute(&mut *tx).await {
-                Ok(claimed) => return Ok((tx, claimed.rows_affected() == 1)),
-                // Above READ COMMITTED, only a new snapshot can see the call that we waited for.
-                Err(error) if sql_state(&error).as_deref() == Some(SERIALIZATION_FAILURE) => {
-                    tx.rollback().await?;
-                }
-                Err(error) => return Err(error),
-            }
-        }
+    async fn claim<'c>(
+        &self,
+        connection: &'c mut PgConnection,
+        call: Call<'_>,
+    ) -> Result<(PgTransaction<'c>, bool), Error> {
+        let mut tx = begin(connection, &format!("{BEGIN}; {WAIT_BRIEFLY}")).await?;
+        let claim = sqlx::query(self.table.sql(CLAIM)).bind(call.scope).bind(call.key);
+        let claimed = claim.bind(call.request).execute(&mut *tx).await?;
+        Ok((tx, claimed.rows_affected() == 1))
     }
 
     async fn recall(&self, mut tx: PgTransaction<'_>, call: Call<'_>) -> Result<String, Error> {
@@ -188,9 +210,9 @@ impl Idempotency {
         tx.commit().await
     }
 
-    async fn prune_now_and_then(&self) {
+    async fn prune_now_and_then(&self, connection: &mut PgConnection) {
         if self.calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(PRUNE_EVERY)
-            && let Err(error) = sqlx::query(self.table.sql(PRUNE)).execute(&self.pool).await
+            && let Err(error) = sqlx::query(self.table.sql(PRUNE)).execute(connection).await
         {
             tracing::warn!(table = %self.table, %error, "could not delete expired keys");
         }

@@ -32,6 +32,7 @@
 //!
 //! For TLS, turn on the feature `rustls` or `native-tls`.
 
+mod connection;
 mod error;
 mod event;
 mod idempotency;

@@ -7,7 +7,11 @@
 
 use sqlx::{PgConnection, PgPool};
 
-use crate::{Error, table::Table};
+use crate::{
+    Error,
+    connection::{Lease, WAIT_BRIEFLY, begin},
+    table::Table,
+};
 
 pub(crate) struct Format {
     kind: &'static str,
@@ -29,7 +33,23 @@ impl Format {
     }
 
     pub(crate) async fn migrate(&self, table: &Table, pool: &PgPool) -> Result<(), Error> {
-        let mut tx = pool.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        let mut lease = Lease::acquire(pool).await?;
+        loop {
+            let migrated = self.try_to_migrate(table, &mut lease).await;
+            if !migrated.as_ref().is_err_and(Error::is_contention) {
+                lease.release();
+                return migrated;
+            }
+        }
+    }
+
+    async fn try_to_migrate(
+        &self,
+        table: &Table,
+        connection: &mut PgConnection,
+    ) -> Result<(), Error> {
+        let opening = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {WAIT_BRIEFLY}");
+        let mut tx = begin(connection, &opening).await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(LOCK).execute(&mut *tx).await?;
         for migration in self.missing(table, &mut tx).await? {
             sqlx::raw_sql(table.sql(migration)).execute(&mut *tx).await?;
@@ -38,7 +58,10 @@ impl Format {
     }
 
     pub(crate) async fn check(&self, table: &Table, pool: &PgPool) -> Result<(), Error> {
-        if self.missing(table, &mut *pool.acquire().await?).await?.is_empty() {
+        let mut lease = Lease::acquire(pool).await?;
+        let missing = self.missing(table, &mut lease).await?;
+        lease.release();
+        if missing.is_empty() {
             return Ok(());
         }
         Err(Error::Format(format!("the table {table} is missing or out of date: call `migrate`")))

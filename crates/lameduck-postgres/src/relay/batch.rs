@@ -8,8 +8,8 @@ use sqlx::PgTransaction;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use super::{answered, rounds::Rounds};
-use crate::Record;
+use super::{DATABASE_TIMEOUT, rounds::Rounds};
+use crate::{Record, connection::answered};
 
 /// A batch starts no row after this long, so that a busy key on a slow broker makes neither a long
 /// transaction nor a long drain.
@@ -27,9 +27,11 @@ const MARK_REFUSED: &str = "
     WHERE waiting.id = refused.id AND waiting.id = ANY($1)";
 
 #[derive(Default)]
-struct Outcome {
-    confirmed: Vec<i64>,
-    refused: Vec<(Record, BoxError)>,
+pub(super) struct Outcome {
+    pub(super) confirmed: Vec<i64>,
+    pub(super) refused: Vec<(Record, BoxError)>,
+    /// How many rows the publisher left to a peer, by returning `ShuttingDown`.
+    pub(super) declined: usize,
 }
 
 impl Rounds {
@@ -37,17 +39,17 @@ impl Rounds {
         &mut self,
         tx: PgTransaction<'_>,
         keys: &[Vec<Record>],
-    ) -> sqlx::Result<()> {
+    ) -> sqlx::Result<Outcome> {
         let rows: Vec<_> = keys.iter().flatten().map(Record::id).collect();
         self.hold.count_as(rows.len() as u32);
         lock(&self.shared.tally).open(rows);
 
         let outcome = self.hand_to_publisher(keys).await;
-        let marked = answered(self.mark(tx, &outcome)).await;
+        let marked = answered(DATABASE_TIMEOUT, self.mark(tx, &outcome)).await;
 
         lock(&self.shared.tally).close(if marked.is_ok() { outcome.confirmed.len() } else { 0 });
         self.hold.count_as(0);
-        marked
+        marked.map(|()| outcome)
     }
 
     async fn hand_to_publisher(&self, keys: &[Vec<Record>]) -> Outcome {
@@ -69,7 +71,11 @@ impl Rounds {
                         running.push(self.publish_row(rows, at + 1));
                     }
                 }
-                Err(error) if ShuttingDown::is_in(&*error) && self.stopping.is_cancelled() => {}
+                Err(error)
+                    if ShuttingDown::is_in(&*error) && self.cx.tracker().is_shutting_down() =>
+                {
+                    outcome.declined += 1
+                }
                 Err(error) => outcome.refused.push((rows[at].clone(), error)),
             }
         }
@@ -90,7 +96,7 @@ impl Rounds {
     }
 
     async fn mark(&self, mut tx: PgTransaction<'_>, outcome: &Outcome) -> sqlx::Result<()> {
-        let (Outcome { confirmed, refused }, table) = (outcome, &self.relay.table);
+        let (Outcome { confirmed, refused, .. }, table) = (outcome, &self.relay.table);
         if !confirmed.is_empty() {
             sqlx::query(table.sql(MARK_PUBLISHED)).bind(confirmed).execute(&mut *tx).await?;
         }

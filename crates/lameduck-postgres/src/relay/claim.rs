@@ -10,10 +10,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use sqlx::{AssertSqlSafe, PgTransaction, Row as _, postgres::PgRow};
+use sqlx::{PgConnection, PgTransaction, Row as _, postgres::PgRow};
 
 use super::{Relay, batch::OPEN_FOR};
-use crate::{Event, Record, event::Row};
+use crate::{Event, Record, connection, event::Row};
 
 /// A batch takes no further row once its payloads are this large.
 const BATCH_BYTES: usize = 16 << 20;
@@ -69,8 +69,8 @@ pub(super) struct Sighting {
     pub(super) taken: usize,
 }
 
-pub(super) struct Claim {
-    pub(super) tx: PgTransaction<'static>,
+pub(super) struct Claim<'c> {
+    pub(super) tx: PgTransaction<'c>,
     /// The rows of each key, in order.
     pub(super) keys: Vec<Vec<Record>>,
     pub(super) sighting: Sighting,
@@ -80,13 +80,21 @@ pub(super) struct Claim {
 type Candidate = (i64, String, i32, Option<bool>);
 
 impl Relay {
-    pub(super) async fn begin(&self) -> sqlx::Result<PgTransaction<'static>> {
+    pub(super) async fn begin<'c>(
+        &self,
+        on: &'c mut PgConnection,
+    ) -> sqlx::Result<PgTransaction<'c>> {
         let patience = (OPEN_FOR + self.timeout + GRACE).as_millis();
-        self.pool.begin_with(AssertSqlSafe(format!("{BEGIN}{patience}"))).await
+        connection::begin(on, &format!("{BEGIN}{patience}")).await
     }
 
-    pub(super) async fn claim(&self, window: Window<'_>, wanted: Wanted) -> sqlx::Result<Claim> {
-        let (mut tx, size) = (self.begin().await?, self.batch_size as i64);
+    pub(super) async fn claim<'c>(
+        &self,
+        on: &'c mut PgConnection,
+        window: Window<'_>,
+        wanted: Wanted,
+    ) -> sqlx::Result<Claim<'c>> {
+        let (mut tx, size) = (self.begin(on).await?, self.batch_size as i64);
         let look = match window {
             Window::Oldest => sqlx::query_as(self.table.sql(OLDEST)).bind(size),
             Window::KeysAfter(key) => {

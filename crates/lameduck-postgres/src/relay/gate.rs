@@ -82,7 +82,7 @@ impl RelayGate {
                 tokio::join!(listening, relay.keep_pruning(link.name())).0
             };
             tokio::select! {
-                result = rounds.run() => Ok(result?),
+                result = rounds.run() => result,
                 never = upkeep => match never {},
             }
         }))

@@ -22,7 +22,6 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// The wait before the database is tried again.
 const REDIAL: Backoff =
     Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
-/// A server that vanished without closing its socket would otherwise be waited for forever.
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Publisher = Box<dyn Fn(Record) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
@@ -31,7 +30,7 @@ type Publisher = Box<dyn Fn(Record) -> BoxFuture<'static, Result<(), BoxError>> 
 ///
 /// Any number of relays can share a table. At the shutdown a relay finishes its batch and takes no
 /// other. One that is ordered [after](lameduck::GateOptions::after) another gate first publishes
-/// what is in the table once that gate has drained.
+/// what is in the table once that gate has drained, and fails if it cannot.
 ///
 /// ```
 /// # use lameduck::{Lameduck, ShutdownGate};
@@ -103,7 +102,8 @@ impl Relay {
     ///
     /// The keys of a batch are published side by side, and the rows of each key one after another.
     /// After an error, a panic or a timeout the row is tried again later, and holds back only its
-    /// own key. A closure is cloned for each call, so keep what it captures cheap to clone.
+    /// own key. During the shutdown, [`ShuttingDown`](lameduck::ShuttingDown) leaves the row to a
+    /// peer. A closure is cloned for each call, so keep what it captures cheap to clone.
     pub fn publish<F, Publishing, E>(self, publisher: F) -> RelayGate
     where
         F: FnOnce(Record) -> Publishing + Clone + Send + 'static,
@@ -127,8 +127,4 @@ impl Relay {
         within("the longest backoff", self.backoff.longest, self.backoff.first, LONGEST)?;
         within("poll_interval", self.poll_interval, tick, LONGEST)
     }
-}
-
-async fn answered<T>(query: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    tokio::time::timeout(DATABASE_TIMEOUT, query).await.map_err(std::io::Error::from)?
 }

@@ -2,18 +2,33 @@
 
 use std::{sync::Arc, time::Duration};
 
-use lameduck::{CancellationToken, GateContext, Guard};
+use lameduck::{BoxError, CancellationToken, GateContext, Guard};
+use lameduck_consumer::plumbing::Backoff;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Publisher, REDIAL, Relay, answered,
+    DATABASE_TIMEOUT, Publisher, REDIAL, Relay,
+    batch::Outcome,
     claim::{Claim, Sighting, Wanted, Window},
     gate::Shared,
 };
-use crate::{Error, migrations::OUTBOX, outbox::CHANNEL};
+use crate::{
+    Error,
+    connection::{Lease, answered},
+    migrations::OUTBOX,
+    outbox::CHANNEL,
+};
 
 /// How often the last round asks whether a peer has let go of a key. Nothing announces that.
 const PEER_POLL: Duration = Duration::from_millis(5);
+/// How long a paused relay waits for a connection or a trivial query. sqlx alone would go on
+/// dialling a database that is down until the deadline.
+const LAST_TIMEOUT: Duration = Duration::from_secs(3);
+/// This many refusals in one pass, with no confirmation between them, are taken for an outage.
+const OUTAGE: usize = 100;
+/// The rest between batches in an outage. It stays short, in case it is only many bad rows.
+const REST: Backoff =
+    Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(1) };
 
 pub(super) struct Rounds {
     pub(super) relay: Arc<Relay>,
@@ -29,21 +44,23 @@ pub(super) struct Rounds {
 /// What one pass over the table came to.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Pass {
+    /// No row was wanted, or the publisher left them all to a peer.
     Empty,
     /// All the rows that were wanted are a peer's.
     Contended,
+    /// Rows were marked, as published or as refused.
     Fruitful,
     Interrupted,
 }
 
 impl Rounds {
-    pub(super) async fn run(mut self) -> Result<(), Error> {
+    pub(super) async fn run(mut self) -> Result<(), BoxError> {
         let stopping = self.stopping.clone();
         let mut failures = 0;
         while !stopping.is_cancelled() {
             match self.round(&stopping).await {
                 Ok(()) => failures = 0,
-                Err(error) if error.is_lasting() || stopping.is_cancelled() => return Err(error),
+                Err(error) if self.gives_up_on(&error) => return Err(error.into()),
                 Err(error) => {
                     failures += 1;
                     let (gate, retry_in) = (self.cx.name(), REDIAL.after(failures));
@@ -54,14 +71,23 @@ impl Rounds {
         }
         // A gate that never started follows nothing that did any work.
         if self.cx.follows_another() && self.shared.ready.is_cancelled() {
-            self.last_round().await?;
+            let left =
+                |why| format!("the last round failed, so rows may wait for another relay: {why}");
+            self.last_round().await.map_err(left)?;
         }
         Ok(())
     }
 
+    fn gives_up_on(&self, error: &Error) -> bool {
+        // Once TLS has worked, the same error can be a handshake that a restart cut short.
+        let is_misconfigured = error.is_from_tls() && !self.shared.ready.is_cancelled();
+        error.is_lasting() || is_misconfigured || self.stopping.is_cancelled()
+    }
+
     async fn round(&mut self, stopping: &CancellationToken) -> Result<(), Error> {
         if !self.shared.ready.is_cancelled() {
-            let check = OUTBOX.check(&self.relay.table, &self.relay.pool);
+            let check =
+                answered(DATABASE_TIMEOUT, OUTBOX.check(&self.relay.table, &self.relay.pool));
             let Some(checked) = stopping.run_until_cancelled(check).await else { return Ok(()) };
             checked?;
             self.shared.ready.cancel();
@@ -74,22 +100,27 @@ impl Rounds {
     }
 
     /// Publishes what is in the table now, and nothing that other processes add later.
-    async fn last_round(&mut self) -> sqlx::Result<()> {
+    async fn last_round(&mut self) -> Result<(), BoxError> {
+        const TOO_LATE: &str = "the deadline is too near";
         let expiring = self.expiring.clone();
-        let newest = self.relay.table.sql("SELECT coalesce(max(id), 0) FROM {table}");
-        let newest = sqlx::query_scalar(newest).fetch_one(&self.relay.pool);
-        if let Some(through) = expiring.run_until_cancelled(newest).await.transpose()? {
-            loop {
-                match self.pass(Wanted::Untried { through }, &expiring).await? {
-                    Pass::Empty => return Ok(()),
-                    Pass::Contended => sleep(PEER_POLL).await,
-                    Pass::Fruitful => {}
-                    Pass::Interrupted => break,
-                }
+        let newest = expiring.run_until_cancelled(answered(LAST_TIMEOUT, self.newest_row())).await;
+        let through = newest.ok_or(TOO_LATE)??;
+        loop {
+            match self.pass(Wanted::Untried { through }, &expiring).await? {
+                Pass::Empty => return Ok(()),
+                Pass::Contended => sleep(PEER_POLL).await,
+                Pass::Fruitful => {}
+                Pass::Interrupted => return Err(TOO_LATE.into()),
             }
         }
-        tracing::warn!(gate = self.cx.name(), "out of time: any rows left wait for another relay");
-        Ok(())
+    }
+
+    async fn newest_row(&self) -> sqlx::Result<i64> {
+        let mut lease = Lease::acquire(&self.relay.pool).await?;
+        let newest = self.relay.table.sql("SELECT coalesce(max(id), 0) FROM {table}");
+        let newest = sqlx::query_scalar(newest).fetch_one(&mut *lease).await?;
+        lease.release();
+        Ok(newest)
     }
 
     /// Takes the oldest rows while they fill its batches. When they do not, it takes turns with a
@@ -97,21 +128,33 @@ impl Rounds {
     /// as the table grows.
     async fn pass(&mut self, wanted: Wanted, until: &CancellationToken) -> sqlx::Result<Pass> {
         let (mut pass, mut cursor, mut walks) = (Pass::Empty, String::new(), false);
+        let (mut refusals, mut rests) = (0, 0);
         loop {
             let window = if walks { Window::KeysAfter(&cursor) } else { Window::Oldest };
-            let Some(sighting) = self.batch(window, wanted, until).await? else {
+            let Some((sighting, outcome)) = self.batch(window, wanted, until).await? else {
                 return Ok(Pass::Interrupted);
             };
+            let (confirmed, refused) = (outcome.confirmed.len(), outcome.refused.len());
             pass = pass.max(match sighting {
                 Sighting { wanted: 0, .. } => Pass::Empty,
                 Sighting { taken: 0, .. } => Pass::Contended,
+                _ if confirmed + refused == 0 => Pass::Empty,
                 _ => Pass::Fruitful,
             });
             let Some(last_key) = sighting.more_after else { return Ok(pass) };
             if walks {
                 cursor = last_key;
             }
-            walks = !walks && sighting.taken * 2 < self.relay.batch_size;
+            walks = !walks && confirmed * 2 < self.relay.batch_size;
+
+            refusals += refused + outcome.declined;
+            if confirmed > 0 {
+                (refusals, rests) = (0, 0);
+            } else if sighting.taken > 0 && refusals >= OUTAGE {
+                rests += 1;
+                // The last round tries each row only once, and has no time to rest.
+                self.stopping.run_until_cancelled(sleep(REST.after(rests))).await;
+            }
         }
     }
 
@@ -121,26 +164,38 @@ impl Rounds {
         window: Window<'_>,
         wanted: Wanted,
         until: &CancellationToken,
-    ) -> sqlx::Result<Option<Sighting>> {
-        let claim = until.run_until_cancelled(answered(self.relay.claim(window, wanted))).await;
+    ) -> sqlx::Result<Option<(Sighting, Outcome)>> {
+        let limit = if self.stopping.is_cancelled() { LAST_TIMEOUT } else { DATABASE_TIMEOUT };
+        let lease = answered(limit, Lease::acquire(&self.relay.pool));
+        let Some(lease) = until.run_until_cancelled(lease).await else { return Ok(None) };
+        let mut lease = lease?;
+        let claim = answered(DATABASE_TIMEOUT, self.relay.claim(&mut lease, window, wanted));
+        let claim = until.run_until_cancelled(claim).await;
         let Some(claim) = claim.filter(|_| !until.is_cancelled()) else { return Ok(None) };
         let Claim { tx, keys, sighting } = claim?;
         if sighting.taken == 0 {
-            until.run_until_cancelled(answered(tx.rollback())).await;
-            return Ok(Some(sighting));
+            if let Some(Ok(())) = until.run_until_cancelled(answered(limit, tx.rollback())).await {
+                lease.release();
+            }
+            return Ok(Some((sighting, Outcome::default())));
         }
-        self.publish(tx, &keys).await?;
+        let outcome = self.publish(tx, &keys).await?;
         if self.stopping.is_cancelled() {
-            self.wake_peers().await;
+            self.wake_peers(lease).await;
+        } else {
+            lease.release();
         }
-        Ok(Some(sighting))
+        Ok(Some((sighting, outcome)))
     }
 
     /// Those that found their keys taken went to sleep, and this relay may not come back for them.
-    async fn wake_peers(&self) {
-        let Relay { table, pool, .. } = &*self.relay;
-        let notify = sqlx::query("SELECT pg_notify($1, $2)").bind(CHANNEL).bind(&*table.bare);
+    async fn wake_peers(&self, mut lease: Lease) {
+        let notify =
+            sqlx::query("SELECT pg_notify($1, $2)").bind(CHANNEL).bind(&*self.relay.table.bare);
+        let notify = answered(LAST_TIMEOUT, notify.execute(&mut *lease));
         // If it fails, their next poll finds the rows.
-        self.expiring.run_until_cancelled(notify.execute(pool)).await;
+        if let Some(Ok(_)) = self.expiring.run_until_cancelled(notify).await {
+            lease.release();
+        }
     }
 }

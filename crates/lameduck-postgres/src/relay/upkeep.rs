@@ -2,12 +2,23 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use sqlx::postgres::{PgListener, PgPoolOptions};
-use tokio::{sync::Notify, time::sleep};
+use sqlx::{
+    Acquire, Connection,
+    postgres::{PgListener, PgPoolOptions},
+};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
-use super::{REDIAL, Relay};
-use crate::outbox::CHANNEL;
+use super::{DATABASE_TIMEOUT, REDIAL, Relay};
+use crate::{
+    connection::{Lease, answered},
+    outbox::CHANNEL,
+};
 
+/// A listener only reads, so nothing but a ping tells it that the server is gone.
+const PING_AFTER: Duration = Duration::from_secs(30);
 const PRUNE_ROWS: u64 = 5_000;
 const SHORTEST_PRUNE_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_PRUNE_INTERVAL: Duration = Duration::from_secs(60);
@@ -39,21 +50,25 @@ impl Relay {
         let own = PgPoolOptions::new().max_connections(1).connect_lazy_with(options);
         let mut listener = PgListener::connect_with(&own).await?;
         listener.eager_reconnect(false);
-        listener.listen(CHANNEL).await?;
+        answered(DATABASE_TIMEOUT, listener.listen(CHANNEL)).await?;
         // For what was committed while nobody listened.
         wake.notify_one();
-        while let Some(notification) = listener.try_recv().await? {
-            *failures = 0;
-            if notification.payload() == &*self.table.bare {
-                wake.notify_one();
+        loop {
+            match timeout(PING_AFTER, listener.try_recv()).await {
+                Ok(received) => match received? {
+                    Some(news) if news.payload() == &*self.table.bare => wake.notify_one(),
+                    Some(_) => {}
+                    None => return Ok(()),
+                },
+                Err(_) => answered(DATABASE_TIMEOUT, listener.acquire().await?.ping()).await?,
             }
+            *failures = 0;
         }
-        Ok(())
     }
 
     pub(super) async fn keep_pruning(&self, gate: &str) -> Infallible {
         loop {
-            match self.prune().await {
+            match answered(DATABASE_TIMEOUT, self.prune()).await {
                 Ok(PRUNE_ROWS) => continue,
                 Ok(_) => {}
                 Err(error) => tracing::warn!(gate, %error, "could not delete old rows"),
@@ -63,9 +78,12 @@ impl Relay {
     }
 
     async fn prune(&self) -> sqlx::Result<u64> {
-        let (mut tx, age) = (self.begin().await?, self.retention.min(LONGEST_RETENTION));
+        let mut lease = Lease::acquire(&self.pool).await?;
+        let (mut tx, age) = (self.begin(&mut lease).await?, self.retention.min(LONGEST_RETENTION));
         let prune = sqlx::query(self.table.sql(PRUNE)).bind(age.as_secs_f64());
         let deleted = prune.bind(PRUNE_ROWS as i64).execute(&mut *tx).await?;
-        tx.commit().await.map(|()| deleted.rows_affected())
+        tx.commit().await?;
+        lease.release();
+        Ok(deleted.rows_affected())
     }
 }

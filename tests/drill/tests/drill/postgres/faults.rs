@@ -53,7 +53,9 @@ async fn what_retrying_cannot_mend_is_refused_at_start_up() -> Result<()> {
     let database = Database::new().await?;
     let mut url = url::Url::parse(&database.url)?;
     url.set_password(Some("hunter2")).unwrap();
+    let tls = PgPool::connect_lazy(&format!("{}&sslmode=verify-full", database.url))?;
     for (relay, named) in [
+        (database.outbox.relay(tls), "TLS"),
         (database.outbox.relay(PgPool::connect_lazy(url.as_str())?), "password authentication"),
         (Outbox::new("other")?.relay(database.pool.clone()), "\"other\" is missing"),
         (relay(&database)?.batch_size(0), "batch_size is 0"),

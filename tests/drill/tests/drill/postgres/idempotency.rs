@@ -1,5 +1,6 @@
 use drill::{Drill, Stop};
 use futures_util::future::try_join_all;
+use lameduck::CancellationToken;
 
 use super::*;
 
@@ -75,7 +76,7 @@ async fn a_failure_or_a_cancellation_writes_nothing_and_frees_the_key() -> Resul
     });
     assert!(swallowing.await.is_err());
 
-    let cancel = lameduck::CancellationToken::new();
+    let cancel = CancellationToken::new();
     let cancelled = keys.once("charge", "a", async |tx| {
         charge(tx).await?;
         cancel.cancel();
@@ -130,5 +131,54 @@ async fn a_bad_key_or_result_is_refused_and_nothing_is_written() -> Result<()> {
     let longest = || String::from_iter((0..1024).map(|_| fastrand::alphanumeric()));
     keys.once(&longest(), &longest(), charge).await?;
     assert!(keys.expire_after(Duration::ZERO).unwrap_err().to_string().contains("expire_after"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_repeat_outwaits_the_lock_timeout_and_one_that_is_dropped_keeps_nothing() -> Result<()> {
+    let (database, first) = set_up().await?;
+    let pool =
+        sqlx::postgres::PgPoolOptions::new().max_connections(1).connect(&database.url).await?;
+    let keys = Idempotency::new(pool, "keys")?;
+    let waiting = format!(
+        "pg_stat_activity WHERE application_name = '{}' AND wait_event_type = 'Lock'",
+        database.schema
+    );
+    let (give_up, claimed) = (CancellationToken::new(), CancellationToken::new());
+    let holder = first.once("charge", "a", async |tx| {
+        claimed.cancel();
+        until_count(&database, &waiting, 1).await?;
+        // The same backend, in a later turn.
+        let turn = format!("{waiting} AND xact_start > backend_start + interval '1 second'");
+        until_count(&database, &turn, 1).await?;
+        give_up.cancel();
+        until_count(&database, &waiting, 0).await?;
+        keys.once("charge", "b", charge).await?;
+        charge(tx).await
+    });
+    let repeat = async {
+        claimed.cancelled().await;
+        give_up.run_until_cancelled(keys.once("charge", "a", charge)).await
+    };
+    let (charged, repeat) = tokio::join!(holder, repeat);
+    assert!(charged? == 2 && repeat.is_none(), "{repeat:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_server_watches_a_holder_and_the_handler_keeps_its_own_lock_timeout() -> Result<()> {
+    let (database, _) = set_up().await?;
+    let pool =
+        sqlx::postgres::PgPoolOptions::new().max_connections(1).connect(&database.url).await?;
+    sqlx::query("SET lock_timeout = '7s'").execute(&pool).await?;
+    let settings = async |connection: &mut sqlx::PgConnection| -> Result<String> {
+        let sql = "SELECT string_agg(setting, ' ' ORDER BY name) FROM pg_settings
+            WHERE name IN ('lock_timeout', 'tcp_keepalives_idle', 'tcp_user_timeout')";
+        Ok(sqlx::query_scalar(sql).fetch_one(connection).await?)
+    };
+    let before = settings(&mut *pool.acquire().await?).await?;
+    let keys = Idempotency::new(pool.clone(), "keys")?;
+    assert_eq!(keys.once("show", "a", settings).await?, "7000 15 30000");
+    assert_eq!(settings(&mut *pool.acquire().await?).await?, before);
     Ok(())
 }

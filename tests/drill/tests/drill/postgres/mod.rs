@@ -1,6 +1,7 @@
 mod faults;
 mod formats;
 mod idempotency;
+mod last_round;
 mod relay;
 mod stopping;
 

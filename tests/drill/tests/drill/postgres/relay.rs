@@ -169,3 +169,22 @@ async fn a_bad_event_is_refused_and_the_transaction_goes_on() -> Result<()> {
     assert_eq!(database.count("outbox").await?, 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_relay_rests_between_batches_while_nothing_is_confirmed() -> Result<()> {
+    let (database, published) = (Database::new().await?, Published::default());
+    database.enqueue((0..1_000).map(|n| (n, n))).await?;
+    let (calls, broker) = (Arc::new(Mutex::new(Vec::new())), published.clone());
+    let (times, brief) = (Arc::clone(&calls), Duration::from_millis(1));
+    let relay = relay(&database)?.batch_size(100).backoff(brief, brief);
+    let service = Service::start(relay.publish(async move |record| {
+        lock(&times).push(std::time::Instant::now());
+        anyhow::ensure!(lock(&times).len() > 400, "the broker is down");
+        broker.confirm(record)
+    }))
+    .await?;
+    published.reaches(1_000).await?;
+    let outage = Vec::from(&lock(&calls)[..=400]);
+    assert!(outage[400] - outage[0] >= Duration::from_millis(50 + 100 + 200 + 400));
+    service.stop().await.map(drop)
+}
