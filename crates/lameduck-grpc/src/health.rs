@@ -92,7 +92,9 @@ where
         // What `poll_ready` reserved is given up, since the question goes through a clone.
         self.0 = self.0.clone();
         let routes = self.0.clone();
-        let routes = Routes::new(tower::service_fn(move |request| {
+        let routes = Routes::new(tower::service_fn(move |mut request: Request<Body>| {
+            // The caller's. The client that reads this answer decompresses nothing.
+            request.headers_mut().remove("grpc-accept-encoding");
             Boxing { response: routes.clone().oneshot(request) }.map_err(Status::from_error)
         }));
         let health = HealthServer::new(Lifecycle { routes: HealthClient::new(routes), cx });
@@ -131,8 +133,23 @@ struct Lifecycle {
     cx: Context,
 }
 
+type Verdict = Result<HealthCheckResponse, Status>;
+
+impl Lifecycle {
+    /// Fails if the caller should get the error now. While the process is not ready, even a service
+    /// that has no status is `NOT_SERVING`.
+    fn unless_refused(&self, own: Verdict) -> Result<Verdict, Status> {
+        match own {
+            Err(error) if error.code() != Code::NotFound || self.cx.tracker().is_ready() => {
+                Err(error)
+            }
+            own => Ok(own),
+        }
+    }
+}
+
 /// The answer when the routes have no health service.
-fn by_default(refusal: Status, service: &str) -> Result<HealthCheckResponse, Status> {
+fn by_default(refusal: Status, service: &str) -> Verdict {
     match refusal.code() {
         Code::Unimplemented if service.is_empty() => Ok(SERVING),
         Code::Unimplemented => Err(Status::not_found("no such service has a health status")),
@@ -142,7 +159,7 @@ fn by_default(refusal: Status, service: &str) -> Result<HealthCheckResponse, Sta
 
 #[tonic::async_trait]
 impl Health for Lifecycle {
-    type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
+    type WatchStream = BoxStream<'static, Verdict>;
 
     async fn check(
         &self,
@@ -150,10 +167,11 @@ impl Health for Lifecycle {
     ) -> Result<tonic::Response<HealthCheckResponse>, Status> {
         let service = request.get_ref().service.clone();
         let own = match self.routes.clone().check(request).await {
-            Ok(response) => response.into_inner(),
-            Err(refusal) => by_default(refusal, &service)?,
+            Ok(response) => Ok(response.into_inner()),
+            Err(refusal) => by_default(refusal, &service),
         };
-        Ok(if self.cx.tracker().is_ready() { own } else { NOT_SERVING }.into())
+        let own = self.unless_refused(own)?;
+        Ok(if self.cx.tracker().is_ready() { own? } else { NOT_SERVING }.into())
     }
 
     async fn watch(
@@ -164,7 +182,7 @@ impl Health for Lifecycle {
         let own = match self.routes.clone().watch(request).await {
             Ok(response) => response.into_inner().boxed(),
             Err(refusal) => {
-                stream::iter([Ok(by_default(refusal, &service)?)]).chain(stream::pending()).boxed()
+                stream::iter([self.unless_refused(by_default(refusal, &service))?]).boxed()
             }
         };
 

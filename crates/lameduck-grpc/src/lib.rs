@@ -27,8 +27,12 @@ mod replay;
 mod retry;
 mod server;
 
-pub use health::{HealthLayer, WithHealth};
-pub use lameduck_http::{Connection, Context, Hosted, Listener, NEVER_RAN, Protocols};
+pub use health::HealthLayer;
+#[doc(hidden)]
+pub use health::WithHealth;
+pub use lameduck_http::{
+    Connection, Context, Hosted, Listener, NEVER_RAN, Protocols, Stop, TrackLayer,
+};
 pub use retry::{Retry, RetryLayer};
 pub use server::Server;
 #[cfg(feature = "tls")]

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use crate::Context;
+use crate::{Context, NEVER_RAN};
 
 pin_project! {
     /// A response body that keeps its request counted until the last byte is written.
@@ -92,7 +92,11 @@ impl<B: Body, Data: Buf + From<Chunk>> Body for TrackedBody<B, Data> {
         let (Some(mut body), Some(request)) = (this.body.as_pin_mut(), &this.request) else {
             return Poll::Ready(None);
         };
-        let frame = ready!(body.as_mut().poll_frame(task)?).map(|frame| {
+        let frame = ready!(body.as_mut().poll_frame(task)?).map(|mut frame| {
+            if let Some(trailers) = frame.trailers_mut() {
+                // As in the head: it can only have been relayed.
+                trailers.remove(NEVER_RAN);
+            }
             frame.map_data(|mut data| {
                 let bytes = data.copy_to_bytes(data.remaining());
                 Chunk { bytes, _request: request.clone() }.into()

@@ -131,7 +131,7 @@ where
         Reason::SlowHead => refusal::head_too_slow,
         Reason::Paused | Reason::Idle => refusal::head_too_late,
     });
-    timeout(FAREWELL, http).await?
+    timeout(cx.affordable(FAREWELL), http).await?
 }
 
 /// Looks at the connection now and then, so that a request costs neither a timer nor a timestamp.

@@ -2,8 +2,9 @@ use std::{net::SocketAddr, sync::Arc};
 
 use axum_core::extract::FromRequestParts;
 use http::{StatusCode, request::Parts};
-use lameduck::{CancellationToken, Guard, Tracker};
+use lameduck::{CancellationToken, Guard, ShuttingDown, Tracker};
 use lameduck_tcp::Ticket;
+use tokio::task::JoinHandle;
 
 /// A request's view of the shutdown: an axum extractor, and in every request's extensions.
 ///
@@ -34,9 +35,9 @@ impl Context {
         self.connection().stopping()
     }
 
-    /// Whether the server is paused.
-    pub fn is_stopping(&self) -> bool {
-        self.connection().is_stopping()
+    /// An error once the server is paused. Return it, and the caller is told to go elsewhere.
+    pub fn checkpoint(&self) -> Result<(), ShuttingDown> {
+        self.connection().checkpoint()
     }
 
     /// Fires shortly before the server's deadline: save progress now.
@@ -44,9 +45,17 @@ impl Context {
         self.connection().expiring()
     }
 
-    /// Admits follow-up work. Unlike the [tracker](Self::tracker), it is never refused.
-    pub fn guard(&self) -> Guard {
-        self.connection().guard()
+    /// Admits more work, even during the drain. The reply does not wait for it.
+    pub fn child(&self) -> Guard {
+        self.connection().child()
+    }
+
+    /// Spawns a [child](Self::child) task, which is aborted if it outlives the deadline.
+    pub fn spawn<F>(&self, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.child().into_task(future)
     }
 
     /// The process's tracker.

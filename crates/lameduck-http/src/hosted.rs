@@ -83,7 +83,7 @@ where
                 let owes_nothing = async move {
                     cx.cutoff().await;
                     poll_fn(|task| cx.poll_idle(task)).await;
-                    sleep(LAST_WRITES).await;
+                    sleep(cx.affordable(LAST_WRITES)).await;
                 };
                 tokio::select! {
                     ended = &mut server => return ended.into_result(),

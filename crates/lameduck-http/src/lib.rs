@@ -33,13 +33,14 @@ mod track;
 mod upgrade;
 mod wire;
 
-pub use body::TrackedBody;
 pub use context::Context;
-pub use hosted::{Hosted, Stop, Track, TrackLayer};
+pub use hosted::{Hosted, Stop, TrackLayer};
 pub use hyper::{self, body::Incoming};
 pub use lameduck_tcp::{Connection, Listener};
 pub use probes::Probes;
 pub use refusal::NEVER_RAN;
 pub use server::{Protocols, Server};
-pub use track::TrackFuture;
-pub use upgrade::Executor;
+
+// They are in signatures, but nobody has to name them.
+#[doc(hidden)]
+pub use crate::{body::TrackedBody, hosted::Track, track::TrackFuture, upgrade::Executor};

@@ -16,7 +16,7 @@ use http_body::Body;
 use lameduck::{BoxError, ShuttingDown};
 use pin_project_lite::pin_project;
 
-use crate::{Context, TrackedBody, refusal::Dialect, upgrade};
+use crate::{Context, NEVER_RAN, TrackedBody, refusal::Dialect, upgrade};
 
 pin_project! {
     /// The response to a tracked request.
@@ -91,7 +91,9 @@ where
         };
         let empty = |response: Response<()>| response.map(|()| TrackedBody::default());
         let (mut response, closing) = match result.zip(this.request.take()) {
-            Some((Ok(response), cx)) => {
+            Some((Ok(mut response), cx)) => {
+                // A handler may relay another server's refusal, but has itself run.
+                response.headers_mut().remove(NEVER_RAN);
                 let upgrades = response.status() == StatusCode::SWITCHING_PROTOCOLS
                     || (*this.is_connect && response.status().is_success());
                 if upgrades {

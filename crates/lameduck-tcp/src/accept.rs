@@ -131,7 +131,7 @@ impl Door {
             let returned = loan.returned().await;
             drop(kept);
             if let Some(used) = returned {
-                hang_up(used).await;
+                hang_up(used, &cx).await;
             }
         });
     }

@@ -6,11 +6,15 @@ use std::{
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::{self, Poll, Waker},
+    time::Duration,
 };
 
-use lameduck::{CancellationToken, Guard, Summary, Tracker, Unfinished, lock};
+use lameduck::{CancellationToken, Guard, ShuttingDown, Summary, Tracker, Unfinished, lock};
 use slab::Slab;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep_until},
+};
 
 use crate::ledger::Intake;
 
@@ -22,11 +26,9 @@ use crate::ledger::Intake;
 ///
 /// async fn export(table: String, cx: Context) -> Result<Option<String>, ShuttingDown> {
 ///     for _page in 0..1000 {
-///         if cx.is_stopping() {
-///             return Err(ShuttingDown);
-///         }
+///         cx.checkpoint()?;
 ///     }
-///     cx.guard().into_task(async { /* write the audit record */ });
+///     cx.spawn(async { /* write the audit record */ });
 ///     Ok(Some(format!("exported {table}")))
 /// }
 /// ```
@@ -82,9 +84,9 @@ impl Context {
         self.0.stopping.child_token()
     }
 
-    /// Whether the server is paused.
-    pub fn is_stopping(&self) -> bool {
-        self.0.stopping.is_cancelled()
+    /// An error once the server is paused. Return it, and the caller is told to go elsewhere.
+    pub fn checkpoint(&self) -> Result<(), ShuttingDown> {
+        if self.0.stopping.is_cancelled() { Err(ShuttingDown) } else { Ok(()) }
     }
 
     /// Fires shortly before the server's deadline: save progress now.
@@ -95,21 +97,27 @@ impl Context {
     /// Resolves at the [cutoff](crate::Listener::cutoff), when nothing more should be started.
     pub async fn cutoff(&self) {
         self.0.stopping.cancelled().await;
-        let shared = &self.0.intake.shared;
-        // The token can fire just before `pause` is called.
-        sleep_until(*shared.paused_at.get_or_init(Instant::now) + shared.cutoff).await;
+        // The token can fire just before the gate is paused.
+        sleep_until(self.0.intake.shared.pause()).await;
     }
 
     /// Whether the [cutoff](crate::Listener::cutoff) has passed.
     #[inline]
     pub fn is_past_cutoff(&self) -> bool {
-        let shared = &self.0.intake.shared;
-        shared.paused_at.get().is_some_and(|paused| paused.elapsed() >= shared.cutoff)
+        self.0.intake.shared.cutoff_at.get().is_some_and(|&cutoff| Instant::now() >= cutoff)
     }
 
-    /// Admits follow-up work. Unlike the [tracker](Self::tracker), it is never refused.
-    pub fn guard(&self) -> Guard {
+    /// Admits more work, even during the drain. The reply does not wait for it.
+    pub fn child(&self) -> Guard {
         self.0.intake.pass.admit()
+    }
+
+    /// Spawns a [child](Self::child) task, which is aborted if it outlives the deadline.
+    pub fn spawn<F>(&self, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.child().into_task(future)
     }
 
     /// The process's tracker.
@@ -127,7 +135,7 @@ impl Context {
         let _ = write!(text, "{name}");
         let line = work.in_hand.insert((text, began));
         drop(work);
-        Ticket { line, _guard: self.guard(), cx: self.clone() }
+        Ticket { line, _guard: self.child(), cx: self.clone() }
     }
 
     /// Adds to the requests that the report shows as finished.
@@ -138,6 +146,13 @@ impl Context {
     /// Adds to the requests that the report shows as returned: refused, for a peer to serve.
     pub fn count_returned(&self, requests: u64) {
         self.0.page.returned.fetch_add(requests, Relaxed);
+    }
+
+    /// Shortens a wait for a caller that is owed nothing to half of the time that is left, so that
+    /// no series of them misses the deadline.
+    #[doc(hidden)]
+    pub fn affordable(&self, wait: Duration) -> Duration {
+        self.0.intake.shared.affordable(wait)
     }
 
     /// How many tickets have ended, unless one is out.
@@ -163,7 +178,7 @@ impl Context {
         WeakContext(Arc::downgrade(&self.0))
     }
 
-    /// Like `is_stopping`, without the lock. It is true by the time `cutoff` has seen the pause.
+    /// Like `checkpoint`, without the lock. It is true by the time `cutoff` has seen the pause.
     pub(crate) fn is_paused(&self) -> bool {
         self.0.intake.shared.paused_at.get().is_some()
     }

@@ -30,7 +30,20 @@ pub(crate) struct Shared {
     pub(crate) stopping: CancellationToken,
     pub(crate) cutoff: Duration,
     pub(crate) paused_at: OnceLock<Instant>,
+    pub(crate) cutoff_at: OnceLock<Instant>,
     pub(crate) book: Mutex<Book>,
+}
+
+impl Shared {
+    /// Notes the pause, and returns the time of the cutoff.
+    pub(crate) fn pause(&self) -> Instant {
+        let paused = *self.paused_at.get_or_init(Instant::now);
+        *self.cutoff_at.get_or_init(|| paused + self.affordable(self.cutoff))
+    }
+
+    pub(crate) fn affordable(&self, wait: Duration) -> Duration {
+        self.gate.deadline().map_or(wait, |deadline| wait.min((deadline - Instant::now()) / 2))
+    }
 }
 
 /// A page for each connection, so that requests share no lock.
@@ -66,6 +79,7 @@ impl Ledger {
                 gate: gate.clone(),
                 cutoff: cutoff.min(LONGEST_CUTOFF),
                 paused_at: OnceLock::new(),
+                cutoff_at: OnceLock::new(),
                 book: Mutex::default(),
             })
         });
@@ -77,7 +91,7 @@ impl Ledger {
     /// Starts the clock for the cutoff, and tells the main loop and every connection.
     pub fn pause(&self) {
         if let Some(shared) = self.shared.get() {
-            shared.paused_at.get_or_init(Instant::now);
+            shared.pause();
             shared.stopping.cancel();
         }
     }

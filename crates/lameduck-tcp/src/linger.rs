@@ -11,21 +11,24 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use crate::socket::{Stream, Used};
+use crate::{
+    Context,
+    socket::{Stream, Used},
+};
 
 /// A peer that has little to read and has been silent this long is done.
 const QUIET: Duration = Duration::from_millis(50);
 /// The time for a peer to get through its receive buffer.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub(crate) async fn hang_up(used: Used) {
-    if !used.input_ended {
+pub(crate) async fn hang_up(used: Used, cx: &Context) {
+    if !used.input_ended || used.may_have_unsent() {
         // An error means that the peer is gone, and there is nothing left to protect.
-        let _ = linger(used).await;
+        let _ = linger(used, cx).await;
     }
 }
 
-async fn linger(used: Used) -> io::Result<()> {
+async fn linger(used: Used, cx: &Context) -> io::Result<()> {
     let mut reading_since = used.last_bulk_write;
     let mut stream = if used.may_have_unsent() {
         let began = Instant::now();
@@ -47,7 +50,7 @@ async fn linger(used: Used) -> io::Result<()> {
             timeout_at(enough, discard_some(&mut stream)).await??;
         }
     };
-    timeout(PATIENCE, quiet).await?
+    timeout(cx.affordable(PATIENCE), quiet).await?
 }
 
 /// Fails at the end of the input.
@@ -73,13 +76,12 @@ async fn output_left(stream: Stream) -> io::Result<Stream> {
     let mut stream = tokio::net::TcpStream::from_std(stream.into_std()?)?;
     let (mut input, output) = stream.split();
     let sent = async {
-        loop {
-            tokio::select! {
-                biased;
-                sent = output.writable() => return sent,
-                // The peer may not read until it has written.
-                discarded = discard_some(&mut input) => discarded?,
-            }
+        // The peer may not read until it has written, and may still read once its input has ended.
+        let discarded = async { while discard_some(&mut input).await.is_ok() {} };
+        tokio::select! {
+            biased;
+            sent = output.writable() => sent,
+            () = discarded => output.writable().await,
         }
     };
     timeout(STALLED, sent).await??;

@@ -67,7 +67,8 @@ impl Listener {
     }
 
     /// How long after the pause a request that raced it is still served. Later ones are refused.
-    /// The default is 300 ms; keep it above your callers' round trip.
+    /// The default is 300 ms; keep it above your callers' round trip. It is shortened to half of the
+    /// time between the pause and the deadline, if that is less.
     pub fn cutoff(self, cutoff: Duration) -> Self {
         Self { cutoff, ..self }
     }

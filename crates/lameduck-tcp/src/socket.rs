@@ -198,7 +198,7 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let used = self.used()?;
-        if used.input_ended || !used.may_have_unsent() {
+        if !used.may_have_unsent() {
             return Pin::new(&mut used.stream).poll_shutdown(cx);
         }
         // After a FIN the kernel no longer tells when the rest has left, so it waits for the drop.

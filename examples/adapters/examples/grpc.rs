@@ -20,7 +20,7 @@ async fn main() -> anyhow::Result<Report> {
 
 async fn shout(request: Request<String>) -> Result<String, Status> {
     if let Some(cx) = request.extensions().get::<Context>() {
-        cx.guard().into_task(async { /* write the audit record: the exit waits for it */ });
+        cx.spawn(async { /* write the audit record: the exit waits for it */ });
     }
     Ok(request.get_ref().to_uppercase())
 }

@@ -48,6 +48,7 @@ fn routes() -> (Routes, Arc<AtomicUsize>) {
                 return Ok("x".repeat(LARGE));
             }
             "checkpoint" => Err(ShuttingDown)?,
+            "relay" => return Err(relayed_refusal()),
             "forever" => std::future::pending().await,
             "who" => {
                 let certificates = request.peer_certs().unwrap().len();
@@ -59,12 +60,23 @@ fn routes() -> (Routes, Arc<AtomicUsize>) {
     });
     let echo = async |request: axum::extract::Request| {
         let echo = tower::service_fn(async |lines: Request<Streaming<String>>| {
-            Ok(Response::new(lines.into_inner()))
+            let reply = |line: Result<String, _>| match line.as_deref() {
+                Ok("relay") => Err(relayed_refusal()),
+                _ => line,
+            };
+            Ok(Response::new(lines.into_inner().map(reply)))
         });
         let codec = ProstCodec::<String, String>::default();
         tonic::server::Grpc::new(codec).streaming(echo, request).await
     };
     (unary.into_axum_router().route(ECHO, post(echo)).into(), runs)
+}
+
+/// What a handler gets from a server behind it that is past its cutoff.
+fn relayed_refusal() -> Status {
+    let mut refusal = Status::unavailable("shutting down");
+    refusal.metadata_mut().insert("lameduck-never-ran", "true".parse().unwrap());
+    refusal
 }
 
 fn channel(address: SocketAddr) -> Channel {
@@ -121,8 +133,41 @@ async fn the_notice_turns_every_service_not_serving_while_calls_are_served() -> 
     service.tracker.shut_down();
     assert_eq!(health(&channel, "up").await, Ok(NotServing));
     assert_eq!(health(&channel, "").await, Ok(NotServing));
+    assert_eq!(health(&channel, "unknown").await, Ok(NotServing));
     assert_eq!(call(&channel, "hello").await??, "hello");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_named_service_with_no_status_is_not_serving_from_the_signal() -> Result<()> {
+    let (listener, address) = listen().await?;
+    let server = Server::new(listener, routes().0);
+    let service = Service::start_with(with_an_endless_notice()?, server).await?;
+    let channel = channel(address);
+    assert_eq!(health(&channel, "shop").await, Err(Code::NotFound));
+    service.tracker.shut_down();
+    assert_eq!(health(&channel, "shop").await, Ok(NotServing));
+    let request = HealthCheckRequest { service: "shop".to_owned() };
+    let mut watch = HealthClient::new(channel).watch(request).await?.into_inner();
+    assert_eq!(watch.message().await?.unwrap().status(), NotServing);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_health_service_among_the_routes_is_not_invited_to_compress() -> Result<()> {
+    const ACCEPT: &str = "grpc-accept-encoding";
+    let (listener, address) = listen().await?;
+    let uninvited = |request: Request<()>| match request.metadata().contains_key(ACCEPT) {
+        true => Err(Status::internal("invited to compress")),
+        false => Ok(request),
+    };
+    let server = Server::new(listener, routes().0).layer(InterceptorLayer::new(uninvited));
+    let service = Service::start(server).await?;
+    let mut request = Request::new(HealthCheckRequest::default());
+    request.metadata_mut().insert(ACCEPT, "gzip".parse()?);
+    let response = HealthClient::new(channel(address)).check(request).await?;
+    assert_eq!(response.get_ref().status(), Serving);
+    service.stop().await.map(drop)
 }
 
 #[tokio::test]
@@ -191,6 +236,21 @@ async fn shutting_down_from_a_handler_is_unavailable_and_is_not_retried() -> Res
     assert_eq!((status.code(), runs.load(Relaxed)), (Code::Unavailable, 1));
     assert_eq!(status.metadata().get("grpc-retry-pushback-ms").unwrap(), "100");
     assert!(!status.metadata().contains_key(NEVER_RAN.as_str()));
+    service.stop().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_refusal_that_a_handler_relays_loses_its_mark() -> Result<()> {
+    let ((listener, address), (routes, runs)) = (listen().await?, routes());
+    let service = Service::start(Server::new(listener, routes)).await?;
+    let in_head = call_grpc(Retry::new(channel(address)), "relay".to_owned()).await.unwrap_err();
+    assert_eq!(runs.load(Relaxed), 1);
+    let (sender, mut replies) = echo(channel(address)).await?;
+    sender.send("relay".to_owned()).await?;
+    for status in [in_head, replies.message().await.unwrap_err()] {
+        assert_eq!(status.code(), Code::Unavailable);
+        assert!(!status.metadata().contains_key(NEVER_RAN.as_str()));
+    }
     service.stop().await.map(drop)
 }
 

@@ -132,7 +132,7 @@ async fn probes_on_their_own_port_run_checks_and_outlast_the_drain() -> Result<(
 #[tokio::test]
 async fn a_request_that_raced_the_pause_is_served() -> Result<()> {
     let (listener, address) = listen().await?;
-    let service = Service::start(Server::new(listener.cutoff(NEVER), app())).await?;
+    let service = with_an_endless_deadline(Server::new(listener.cutoff(NEVER), app())).await?;
     let mut caller = kept_alive(address).await?;
     service.tracker.shut_down();
     port_closes(address).await?;

@@ -3,6 +3,7 @@ mod http;
 mod processes;
 mod restarts;
 mod tcp;
+mod timings;
 mod tls;
 
 use std::{net::SocketAddr, time::Duration};
@@ -82,6 +83,11 @@ async fn port_closes(address: SocketAddr) -> Result<()> {
 async fn with_a_short_deadline(gate: impl ShutdownGate) -> Result<Service> {
     let duck = Lameduck::embedded().drain_timeout(Duration::from_secs(1)).build()?;
     Service::start_with(duck, gate).await
+}
+
+/// Long enough not to shorten a cutoff of `NEVER`.
+async fn with_an_endless_deadline(gate: impl ShutdownGate) -> Result<Service> {
+    Service::start_with(Lameduck::embedded().drain_timeout(2 * NEVER).build()?, gate).await
 }
 
 fn with_an_endless_notice() -> Result<Lameduck> {

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use lameduck::ShuttingDown;
 use lameduck_tcp::{Connection, Context, RawServer, Refused, Server, codec::LinesCodec};
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -17,7 +16,7 @@ async fn obey(line: String, cx: Context) -> Result<Option<String>> {
         "await the pause" => cx.stopping().cancelled().await,
         "await the cutoff" => cx.cutoff().await,
         "large" => return Ok(Some(cx.cutoff().map(|()| "x".repeat(LARGE)).await)),
-        "checkpoint" => Err(cx.stopping().cancelled().map(|()| ShuttingDown).await)?,
+        "checkpoint" => cx.stopping().cancelled().map(|()| cx.checkpoint()).await?,
         "forever" => std::future::pending().await,
         "quiet" => return Ok(None),
         "fail" => anyhow::bail!("asked to fail"),
@@ -35,7 +34,7 @@ fn lines(listener: impl Into<Listener>) -> impl ShutdownGate {
 async fn each_connection_is_hung_up_as_soon_as_it_owes_nothing() -> Result<()> {
     let (listener, address) = listen().await?;
     let server = Server::new(listener.cutoff(NEVER), LinesCodec::new(), obey);
-    let service = Service::start(server.goodbye("bye".to_owned())).await?;
+    let service = with_an_endless_deadline(server.goodbye("bye".to_owned())).await?;
     let mut idle = send(address, "quiet\nhello\n").await?;
     assert_eq!(read_until(&mut idle, "\n").await?, "hello\n");
     let mut busy = send(address, "await the pause\n").await?;
@@ -66,7 +65,7 @@ async fn a_silent_socket_and_half_a_frame_do_not_hold_the_exit() -> Result<()> {
 #[tokio::test]
 async fn callers_still_queued_at_the_pause_are_served() -> Result<()> {
     let (listener, address) = listen().await?;
-    let service = Service::start(lines(listener.cutoff(NEVER))).await?;
+    let service = with_an_endless_deadline(lines(listener.cutoff(NEVER))).await?;
     // Blocking calls, so that the server cannot accept meanwhile.
     let queued: Vec<_> = (0..50).map(|_| std::net::TcpStream::connect(address)).collect();
     service.tracker.shut_down();
@@ -140,6 +139,25 @@ async fn a_large_reply_arrives_whole_despite_unread_input() -> Result<()> {
     let (reply, _) =
         tokio::try_join!(read_slowly_while_sending(caller, b"more\n"), service.stop())?;
     assert_eq!(reply.len(), LARGE + 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_reply_that_has_not_left_holds_the_drain_after_a_half_close() -> Result<()> {
+    // More than the caller's kernel takes unread, and less than the server's does.
+    const REPLY: usize = 512 << 10;
+    let (listener, address) = listen().await?;
+    let answer = async |mut connection: Connection| {
+        read_rest(&mut connection).await?;
+        connection.write_all(&vec![b'x'; REPLY]).await?;
+        anyhow::Ok(connection.shutdown().await?)
+    };
+    let service = with_a_short_deadline(RawServer::new(listener, answer)).await?;
+    let (mut reads, mut stalls) = (send(address, "").await?, send(address, "").await?);
+    tokio::try_join!(reads.shutdown(), stalls.shutdown())?;
+    assert_eq!(read_rest(&mut reads).await?.len(), REPLY);
+    let name = format!("a connection from {}", stalls.local_addr()?);
+    assert_eq!(cut_by_the_deadline(service).await?, [name]);
     Ok(())
 }
 
