@@ -4,7 +4,11 @@ url_variable=NATS_URL
 configure() {
   pick_port NATS_PORT
   export NATS_URL=nats://127.0.0.1:$NATS_PORT
+  pick_port NATS_TLS_PORT
+  export NATS_TLS_URL=tls://secure:s3cret@127.0.0.1:$NATS_TLS_PORT
 }
+
+in_container() { containers+=(nats-tls); }
 
 start_natively() {
   local version=2.15.3 go=go
@@ -19,4 +23,6 @@ start_natively() {
   fi
   NATS_STORE=$dir launch nats "$NATS_PORT" "$bin/nats-server" --config "$root/tests/brokers/nats.conf" \
     --addr 127.0.0.1 --port "$NATS_PORT"
+  NATS_STORE=$dir/tls NATS_CERTIFICATE=$TEST_CERTIFICATES/server.pem launch nats-tls "$NATS_TLS_PORT" \
+    "$bin/nats-server" --config "$root/tests/brokers/nats-tls.conf" --addr 127.0.0.1 --port "$NATS_TLS_PORT"
 }

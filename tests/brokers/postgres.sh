@@ -3,7 +3,8 @@ url_variable=DATABASE_URL
 
 configure() {
   pick_port POSTGRES_PORT
-  export DATABASE_URL=postgres://postgres:postgres@127.0.0.1:$POSTGRES_PORT/postgres
+  local url=postgres://postgres:postgres@127.0.0.1:$POSTGRES_PORT/postgres
+  export DATABASE_URL="$url?sslmode=disable" DATABASE_TLS_URL="$url?sslmode=verify-full"
 }
 
 start_natively() {
@@ -25,6 +26,10 @@ start_natively() {
   umask "$mask"
   "${as[@]}" "$prefix/bin/initdb" --pgdata "$dir/data" --username postgres --pwfile "$dir/password" \
     --auth scram-sha-256 --encoding UTF8 --no-locale --no-sync -c scram_iterations=1 >/dev/null
+  # It takes only a key that is its own and private.
+  "${as[@]}" tee "$dir/server.pem" <"$TEST_CERTIFICATES/server.pem" >/dev/null
+  chmod 600 "$dir/server.pem"
   launch postgres "$POSTGRES_PORT" "${as[@]}" "$prefix/bin/postgres" -D "$dir/data" \
-    -h 127.0.0.1 -p "$POSTGRES_PORT" -k '' -N 400 -c fsync=off -c dynamic_shared_memory_type=mmap
+    -h 127.0.0.1 -p "$POSTGRES_PORT" -k '' -N 400 -c fsync=off -c dynamic_shared_memory_type=mmap \
+    -c ssl=on -c "ssl_cert_file=$dir/server.pem" -c "ssl_key_file=$dir/server.pem"
 }

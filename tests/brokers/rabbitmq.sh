@@ -4,6 +4,8 @@ url_variable=AMQP_URL
 configure() {
   pick_port RABBITMQ_PORT
   export AMQP_URL=amqp://guest:guest@127.0.0.1:$RABBITMQ_PORT/%2f
+  pick_port RABBITMQ_TLS_PORT
+  export AMQP_TLS_URL=amqps://guest:guest@127.0.0.1:$RABBITMQ_TLS_PORT/%2f
 }
 
 in_container() {
@@ -11,26 +13,39 @@ in_container() {
   export RABBITMQ_CTL
 }
 
-start_natively() {
+# Sets $erlang. Left to itself, Erlang would start an epmd that outlives the broker.
+start_epmd() {
   conda_install rabbitmq-server=4.2
   pick_port EPMD_PORT
+  erlang=(env "PATH=$prefix/bin:$PATH" "HOME=$dir" "ERL_EPMD_PORT=$EPMD_PORT" ERL_EPMD_ADDRESS=127.0.0.1)
+  launch epmd "$EPMD_PORT" "${erlang[@]}" epmd
+  await_launched
+}
+
+# start_rabbitmq NAME PORT: starts a node, with more settings from the input.
+start_rabbitmq() {
   pick_port ERLANG_PORT
-  cat >"$dir/rabbitmq.conf" <<CONF
-listeners.tcp.1 = 127.0.0.1:$RABBITMQ_PORT
-distribution.listener.interface = 127.0.0.1
-CONF
-  echo '[].' >"$dir/plugins"
+  printf '%s\n' "listeners.tcp.1 = 127.0.0.1:$2" "distribution.listener.interface = 127.0.0.1" \
+    "$(cat)" >"$dir/$1.conf"
+  echo '[].' >"$dir/$1.plugins"
   local node=(
-    env "PATH=$prefix/bin:$PATH" "HOME=$dir" "ERL_EPMD_PORT=$EPMD_PORT" ERL_EPMD_ADDRESS=127.0.0.1
-    RABBITMQ_NODENAME=lameduck@localhost "RABBITMQ_DIST_PORT=$ERLANG_PORT"
-    "RABBITMQ_CONFIG_FILE=$dir/rabbitmq.conf" "RABBITMQ_ENABLED_PLUGINS_FILE=$dir/plugins"
+    "${erlang[@]}" "RABBITMQ_NODENAME=$1@localhost" "RABBITMQ_DIST_PORT=$ERLANG_PORT"
+    "RABBITMQ_CONFIG_FILE=$dir/$1.conf" "RABBITMQ_ENABLED_PLUGINS_FILE=$dir/$1.plugins"
     "RABBITMQ_MNESIA_BASE=$dir/data" "RABBITMQ_LOG_BASE=$dir" RABBITMQ_LOGS=-
     "RABBITMQ_CTL_ERL_ARGS=-kernel inet_dist_use_interface {127,0,0,1}"
+    # Consumer timeouts are checked at each tick, which is a minute by default.
+    "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=-rabbit channel_tick_interval 250"
   )
   RABBITMQ_CTL=$(printf '%q ' "${node[@]}" rabbitmqctl)
   export RABBITMQ_CTL
-  # Left to itself, Erlang would start an epmd that outlives the broker.
-  launch epmd "$EPMD_PORT" "${node[@]}" epmd
-  await_launched
-  launch rabbitmq "$RABBITMQ_PORT" "${node[@]}" rabbitmq-server
+  launch "$1" "$2" "${node[@]}" rabbitmq-server
+}
+
+start_natively() {
+  start_epmd
+  start_rabbitmq rabbitmq "$RABBITMQ_PORT" <<CONF
+listeners.ssl.1 = 127.0.0.1:$RABBITMQ_TLS_PORT
+ssl_options.certfile = $TEST_CERTIFICATES/server.crt
+ssl_options.keyfile = $TEST_CERTIFICATES/server.key
+CONF
 }
