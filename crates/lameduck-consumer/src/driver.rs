@@ -10,6 +10,7 @@ use crate::{
     backoff::Backoff,
     book::{Book, Phase},
     engine::Engine,
+    tls,
 };
 
 const REDIAL: Backoff =
@@ -19,6 +20,7 @@ pub(crate) async fn drive<S: Source>(
     source: S,
     engine: Arc<Engine<S::Message>>,
 ) -> Result<(), BoxError> {
+    tls::choose_provider();
     let mut driver = Driver { engine: &engine, settling: Vec::new() };
     let lifetime = async {
         let session = catch_panic(driver.consume(source)).await.unwrap_or_else(|error| {
@@ -81,6 +83,10 @@ impl<M: Message> Driver<'_, M> {
                 SourceError::Lost(error) if !engine.paused.is_cancelled() => error,
                 error => return Err(error.into_inner()),
             };
+            // At the start, the settings are wrong. Later the broker is, and may be mended.
+            if !engine.subscribed.is_cancelled() && tls::is_tls_mismatch(&*error) {
+                return Err(format!("the TLS handshake failed: {error}").into());
+            }
             // A session that is lost at once must not reset the backoff.
             failures = if began.elapsed() > REDIAL.longest { 1 } else { failures + 1 };
             let retry_in = *delay.insert(REDIAL.after(failures));

@@ -22,6 +22,7 @@ mod options;
 mod prefix;
 mod source;
 mod stream;
+mod tls;
 mod watermark;
 mod worker;
 
@@ -42,5 +43,6 @@ pub mod plumbing {
     pub use crate::{
         backoff::Backoff,
         options::{LONGEST, within},
+        tls::is_tls_mismatch,
     };
 }

@@ -1,5 +1,3 @@
-use std::io::ErrorKind;
-
 /// The most bytes in a key or a scope. Two of them fit in an index entry.
 const LONGEST_KEY: usize = 1024;
 const LOCK_TIMED_OUT: &str = "55P03";
@@ -35,14 +33,6 @@ impl Error {
         let lasting = |code: String| ["28", "3D", "3F", "42"].iter().any(|c| code.starts_with(c));
         matches!(error, sqlx::Error::Configuration(_) | sqlx::Error::PoolClosed)
             || sql_state(error).is_some_and(lasting)
-    }
-
-    /// Whether TLS could not be set up. rustls reports a bad certificate as invalid data.
-    pub(crate) fn is_from_tls(&self) -> bool {
-        match self {
-            Self::Database(sqlx::Error::Io(error)) => error.kind() == ErrorKind::InvalidData,
-            error => matches!(error, Self::Database(sqlx::Error::Tls(_))),
-        }
     }
 
     /// Whether another transaction was in the way, so that a new one should try again. Above READ

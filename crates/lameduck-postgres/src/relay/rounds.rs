@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use lameduck::{BoxError, CancellationToken, GateContext, Guard};
-use lameduck_consumer::plumbing::Backoff;
+use lameduck_consumer::plumbing::{Backoff, is_tls_mismatch};
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -80,7 +80,9 @@ impl Rounds {
 
     fn gives_up_on(&self, error: &Error) -> bool {
         // Once TLS has worked, the same error can be a handshake that a restart cut short.
-        let is_misconfigured = error.is_from_tls() && !self.shared.ready.is_cancelled();
+        let is_from_tls =
+            matches!(error, Error::Database(sqlx::Error::Tls(_))) || is_tls_mismatch(error);
+        let is_misconfigured = is_from_tls && !self.shared.ready.is_cancelled();
         error.is_lasting() || is_misconfigured || self.stopping.is_cancelled()
     }
 
