@@ -76,8 +76,8 @@ impl Source for Queue {
 /// The official worker retries a wrong password for half a minute, in silence. One plain connection
 /// gets the answer at once.
 async fn knock(options: &RedisConnectionOptions) -> Result<(), Error> {
-    if options.cluster_nodes.is_empty() && options.tls_certs.is_none() {
-        let client = redis::Client::open(options.effective_url())?;
+    if options.cluster_nodes.is_empty() {
+        let client = client_for(options)?;
         let patient = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(WORKER_TIMEOUT))
             .set_response_timeout(Some(WORKER_TIMEOUT));
@@ -89,6 +89,16 @@ async fn knock(options: &RedisConnectionOptions) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+fn client_for(options: &RedisConnectionOptions) -> redis::RedisResult<redis::Client> {
+    let url = options.effective_url();
+    let Some(certs) = options.tls_certs.clone() else { return redis::Client::open(url) };
+    let identity = certs.client_cert.zip(certs.client_key);
+    let client_tls = identity
+        .map(|(client_cert, client_key)| redis::ClientTlsConfig { client_cert, client_key });
+    let certificates = redis::TlsCertificates { client_tls, root_cert: certs.root_cert };
+    redis::Client::build_with_tls(url, certificates)
 }
 
 fn classify(error: Error) -> SourceError {
