@@ -7,11 +7,11 @@ use std::{
     },
 };
 
-use futures_util::future::try_join_all;
+use futures_util::{FutureExt, StreamExt, future::try_join_all, stream::BoxStream};
 use lameduck::lock;
 use lameduck_consumer::{Feed, Lane, Session, Settlement, Settling, SourceError};
 use lapin::{
-    Acker, Channel, Connection,
+    Acker, Channel, Connection, Event,
     options::{BasicAckOptions, BasicConsumeOptions, BasicNackOptions},
     types::{FieldTable, ShortString},
 };
@@ -22,6 +22,8 @@ use crate::{
     reply::Replies,
     tags::{Frame, Tags},
 };
+
+const LOST: &str = "the channel was lost during the drain";
 
 pub(crate) struct Terms {
     pub(crate) queue: ShortString,
@@ -45,6 +47,8 @@ pub struct Subscription {
     pub(crate) epoch: Mutex<Epoch>,
     /// Frames that the queue may not have applied yet.
     pub(crate) unconfirmed: AtomicUsize,
+    /// Once the consumer is cancelled, only these tell why the broker closed the channel.
+    events: Mutex<Option<BoxStream<'static, Event>>>,
 }
 
 /// One run of delivery tags. lapin's automatic recovery starts them again from 1, without a word.
@@ -77,7 +81,9 @@ impl Subscription {
         replies: Arc<Replies>,
     ) -> Self {
         let (epoch, consumer) = (Mutex::new(Epoch::new(&feed, &terms)), None.into());
-        Self { connection, channel, terms, feed, replies, consumer, epoch, unconfirmed: 0.into() }
+        let events = connection.as_ref().map(|own| own.events_listener().boxed()).into();
+        let unconfirmed = 0.into();
+        Self { connection, channel, terms, feed, replies, consumer, epoch, unconfirmed, events }
     }
 
     pub(crate) async fn set_prefetch(&self, prefetch: u16) -> lapin::Result<()> {
@@ -109,6 +115,14 @@ impl Subscription {
             try_join_all(kind.iter().copied().map(send)).await?;
         }
         Ok(())
+    }
+
+    /// Adds the broker's reason, where lapin would only say that the channel is closed.
+    fn lost_in_the_drain(&self, otherwise: impl Into<SourceError>) -> SourceError {
+        let mut events = lock(&self.events);
+        let reason = std::iter::from_fn(|| events.as_mut()?.next().now_or_never()?)
+            .find_map(|event| if let Event::Error(reason) = event { Some(reason) } else { None });
+        reason.map_or_else(|| otherwise.into(), |reason| format!("{LOST}: {reason}").into())
     }
 
     /// The user's channel cannot be redialled.
@@ -150,14 +164,14 @@ impl Session for Subscription {
                 Err(error) if !self.channel.status().reconnecting() => Err(self.lost(error)),
                 _ => Ok(()),
             },
-            None if self.feed.is_paused() => Err("the channel was lost during the drain".into()),
+            None if self.feed.is_paused() => Err(self.lost_in_the_drain(LOST)),
             // `receive` finds out whether the channel is gone or has recovered.
             None => Ok(()),
         }
     }
 
     async fn release(&self) -> Result<(), SourceError> {
-        Ok(self.confirm_and_hand_over().await?)
+        self.confirm_and_hand_over().await.map_err(|error| self.lost_in_the_drain(error))
     }
 
     async fn close(&self) -> Result<(), SourceError> {

@@ -1,5 +1,6 @@
 mod faults;
 mod restarts;
+mod timeout;
 mod traps;
 mod usage;
 
