@@ -1,7 +1,11 @@
 use std::{fmt, sync::Arc};
 
 use lameduck_consumer::Handback;
-use lapin::{BasicProperties, message::Delivery};
+use lapin::{
+    BasicProperties,
+    message::Delivery,
+    types::{AMQPValue, ShortString},
+};
 
 use crate::{ReplyError, reply::Replies};
 
@@ -22,6 +26,21 @@ impl Message {
     /// The payload.
     pub fn body(&self) -> &[u8] {
         &self.0.delivery.data
+    }
+
+    /// The id that its publisher gave it.
+    pub fn message_id(&self) -> Option<&str> {
+        self.properties().message_id().as_ref().map(ShortString::as_str)
+    }
+
+    /// The value of a header that holds text or bytes. Others are in the
+    /// [properties](Self::properties).
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        match self.properties().headers().as_ref()?.inner().get(name)? {
+            AMQPValue::LongString(text) => Some(text.as_bytes()),
+            AMQPValue::ByteArray(bytes) => Some(bytes.as_slice()),
+            _ => None,
+        }
     }
 
     /// The headers, the message id and the other properties.
@@ -94,8 +113,7 @@ struct Name<'a>(&'a Message);
 impl fmt::Display for Name<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "delivery {} to {:?}", self.0.delivery_tag(), self.0.routing_key())?;
-        let id = self.0.properties().message_id().as_ref();
-        id.map_or(Ok(()), |id| write!(f, " with id {:?}", id.as_str()))
+        self.0.message_id().map_or(Ok(()), |id| write!(f, " with id {id:?}"))
     }
 }
 
