@@ -40,9 +40,22 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens on a TCP address, with a longer backlog than Tokio's.
-    pub async fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        let listener = TcpListener::bind(address).await?;
+    /// Listens on a TCP address, with a longer backlog than Tokio's. An error names the address.
+    ///
+    /// ```
+    /// # use lameduck_tcp::Listener;
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let first = Listener::bind("127.0.0.1:0").await?;
+    /// let taken = first.local_addr().unwrap();
+    /// let error = Listener::bind(taken).await.unwrap_err();
+    /// assert_eq!(error.kind(), std::io::ErrorKind::AddrInUse);
+    /// assert!(error.to_string().contains(&taken.to_string()));
+    /// # Ok(()) }
+    /// ```
+    pub async fn bind(address: impl ToSocketAddrs + fmt::Debug) -> io::Result<Self> {
+        let listener = TcpListener::bind(&address).await.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on {address:?}: {error}"))
+        })?;
         SockRef::from(&listener).listen(BACKLOG)?;
         Ok(listener.into())
     }
