@@ -57,6 +57,10 @@ use crate::{BoxError, GateContext, catch_panic};
 /// - **Counting only running handlers.** A message is owed until its acknowledgement is certain.
 /// - **Closing the transport in `pause`.** Running work still has to acknowledge and publish.
 /// - **Acknowledging in `close` what did not finish.** After a missed deadline some work is cut.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a gate",
+    note = "a consumer or a schedule becomes one with `.handle(..)`, and a relay with `.publish(..)`"
+)]
 pub trait ShutdownGate: Send + Sync + 'static {
     /// Stops taking new work. Acknowledging and publishing keep working.
     fn pause(&self) -> impl Future<Output = Result<(), BoxError>> + Send;
