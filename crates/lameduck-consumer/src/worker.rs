@@ -35,10 +35,11 @@ pub(crate) async fn work<M: Message, Input, S>(
     let (mut job, mut ended, mut streak) = (Job::new(), None, Instant::now());
     while engine.next_job(&mut job, ended.take()).await {
         let (handler, timer) = (handler.clone(), meters.start_timer());
+        let mut span = Span::none();
         let attempt = catch_panic(async {
-            let span = span_for(&engine, &job);
+            span = span_for(&engine, &job);
             let (input, cx) = (take(&mut job.messages), cx.for_attempt(job.attempt));
-            let running = span.in_scope(|| handler.call(input, cx)).instrument(span);
+            let running = span.in_scope(|| handler.call(input, cx)).instrument(span.clone());
             match engine.options.limits.timeout {
                 None => running.await,
                 Some(limit) => timeout(limit, running)
@@ -48,7 +49,11 @@ pub(crate) async fn work<M: Message, Input, S>(
         });
         let result = announcing_if_slow(&engine, attempt).await;
         meters.handled(timer);
-        let end = judge(&engine, &job, result);
+        // Only a failure is logged, and its line belongs to the message's trace.
+        let end = {
+            let _entered = result.is_err().then(move || span.entered());
+            judge(&engine, &job, result)
+        };
         job.messages.clear();
 
         if streak.elapsed() < STREAK {

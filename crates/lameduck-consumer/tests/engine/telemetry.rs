@@ -67,5 +67,7 @@ async fn a_stuck_message_shows_in_logs_and_metrics() {
 
     let text = std::fs::read_to_string(log.path()).unwrap();
     assert!(text.contains("order{number=2}"), "{text}");
-    assert!(text.contains(r#"id="job 1" attempt=1 error=card declined"#), "{text}");
+    let failure = r#"id="job 1" attempt=1 error=card declined"#;
+    let is_in_its_span = |line: &str| line.contains(failure) && line.contains("order{number=1}");
+    assert!(text.lines().any(is_in_its_span), "{text}");
 }
