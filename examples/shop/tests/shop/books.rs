@@ -14,6 +14,8 @@ use shop::orders::Order;
 
 use crate::deployment::Deployment;
 
+pub const UNCHARGED: &str = "orders WHERE charged_at IS NULL";
+
 impl Deployment {
     /// Waits until `SELECT count(*) FROM` this gives 0.
     pub async fn runs_out_of(&self, rows: &str) -> Result<()> {

@@ -9,14 +9,17 @@ pub struct Deployment {
     pub database: Database,
     /// The name of the topic and of the queue.
     pub name: String,
-    pub rabbitmq: Channel,
+    /// Where the shop finds RabbitMQ.
+    pub amqp_url: String,
+    rabbitmq: Channel,
 }
 
 impl Deployment {
     pub async fn new() -> Result<Self> {
-        let connection = Connection::connect(&broker_url("AMQP_URL")?, Default::default()).await?;
+        let (amqp_url, database) = (broker_url("AMQP_URL")?, Database::new().await?);
+        let connection = Connection::connect(&amqp_url, Default::default()).await?;
         let rabbitmq = connection.create_channel().await?;
-        let deployment = Self { database: Database::new().await?, name: unique_name(), rabbitmq };
+        let deployment = Self { database, name: unique_name(), amqp_url, rabbitmq };
         deployment.set_up().await.map(|()| deployment)
     }
 
@@ -31,7 +34,7 @@ impl Deployment {
         command
             .env_clear()
             .env("DATABASE_URL", &self.database.url)
-            .env("AMQP_URL", broker_url("AMQP_URL")?)
+            .env("AMQP_URL", &self.amqp_url)
             .env("KAFKA_URL", broker_url("KAFKA_URL")?)
             .env("ORDERS_TOPIC", &self.name)
             .env("CHARGES_QUEUE", &self.name);

@@ -13,6 +13,7 @@ use lameduck_postgres::sqlx;
 use shop::orders::Order;
 
 use crate::{
+    books::UNCHARGED,
     callers::{Api, Call, Callers},
     deployment::Deployment,
     replica::{Balancers, Replica},
@@ -75,7 +76,7 @@ async fn a_rolling_restart_fails_no_call_and_keeps_exact_books() -> Result<()> {
         exits
     };
     let (restarts, ()) = tokio::try_join!(rolling, load.run(balancers.callers()?))?;
-    deployment.runs_out_of("orders WHERE charged_at IS NULL").await?;
+    deployment.runs_out_of(UNCHARGED).await?;
     let survivors = try_join_all(replicas.into_iter().map(Replica::stop)).await?;
 
     let mut accepted = load.accepted.take();

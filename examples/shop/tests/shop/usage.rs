@@ -1,10 +1,14 @@
-//! Repeats, bad input, the schedule, the metrics and the budget.
+//! Repeats, bad input, an outage, the schedule, the metrics and the budget.
+
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use drill::{Proxy, patiently};
 use lameduck_postgres::Event;
 use shop::GRACE_PERIOD;
 
 use crate::{
+    books::UNCHARGED,
     callers::{Api, Call},
     deployment::Deployment,
     replica::Balancers,
@@ -48,13 +52,33 @@ async fn repeats_and_bad_input_change_no_account_and_show_in_the_metrics() -> Re
         }
         anyhow::Ok(())
     };
-    drill::patiently("the metrics", scraping).await.context(metrics)??;
+    patiently("the metrics", scraping).await.context(metrics)??;
     assert_eq!(callers.get(admin, "/livez").await?, "alive\n");
 
     replica.stop().await?;
     assert_eq!((deployment.orders().await?, deployment.charged_cents().await?), (vec![order], 250));
     assert_eq!(deployment.delete_queues().await?, (0, 1));
     Ok(())
+}
+
+#[tokio::test]
+async fn an_order_placed_while_rabbitmq_is_down_is_charged_once_it_is_back() -> Result<()> {
+    let (mut deployment, balancers) = (Deployment::new().await?, Balancers::start().await?);
+    let (proxy, url) = Proxy::before(&deployment.amqp_url, Duration::ZERO).await?;
+    deployment.amqp_url = url;
+    let (replica, callers) = (balancers.add_replica(&deployment).await?, balancers.callers()?);
+    callers.place(Call { number: 1, api: Api::Http, cents: 100 }).await?;
+    deployment.runs_out_of(UNCHARGED).await?;
+
+    proxy.set_down(true);
+    callers.place(Call { number: 2, api: Api::Grpc, cents: 20 }).await?;
+    replica.instance.process.logs("the publisher refused rows").await?;
+    proxy.set_down(false);
+    deployment.runs_out_of(UNCHARGED).await?;
+
+    replica.stop().await?;
+    assert_eq!(deployment.charged_cents().await?, 120);
+    deployment.delete_queues().await.map(drop)
 }
 
 #[tokio::test]
@@ -84,7 +108,7 @@ async fn the_manifest_allows_the_time_that_the_process_budgets_for() -> Result<(
     }
 
     // A tenth of the grace period is for closing, and 2 s are to spare.
-    let deadline = GRACE_PERIOD - GRACE_PERIOD / 10 - std::time::Duration::from_secs(2);
+    let deadline = GRACE_PERIOD - GRACE_PERIOD / 10 - Duration::from_secs(2);
     let deployment = Deployment::new().await?;
     let exit = Balancers::start().await?.add_replica(&deployment).await?.stop().await?;
     assert!(exit.log.contains(&format!("deadline={deadline:?}")), "{}", exit.log);
