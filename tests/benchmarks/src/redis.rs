@@ -1,7 +1,7 @@
 //! Small messages through handlers that do nothing.
 
 use drill::rigs::redis::{Channel as ChannelRig, GROUP, SERVERS, Stream as Rig};
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use lameduck_consumer::Source;
 use lameduck_redis::{
     Channel, Consumer, Stream,
@@ -69,15 +69,16 @@ impl Broker for Redis {
 
     async fn plain(place: Place, case: Case) -> anyhow::Result<()> {
         let (reader, acker) = (connect(&place).await?, connect(&place).await?);
-        let reads = stream::try_unfold(reader, async |mut reader| {
-            let entries = read(&mut reader, &place, case).await?;
+        let place = &place;
+        let reads = stream::try_unfold(reader, |mut reader| async move {
+            let entries = read(&mut reader, place, case).await?;
             anyhow::Ok(Some((stream::iter(entries.into_iter().map(anyhow::Ok)), reader)))
         });
         let ack = |entry: StreamId| {
             let (mut acker, key) = (acker.clone(), place.source.clone());
             async move { Ok(acker.xack(key, GROUP, &[entry.id]).await.map(drop)?) }
         };
-        case.plain(reads.try_flatten(), ack).await
+        case.plain(reads.try_flatten().boxed(), ack).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 use crate::{Entry, Exit, rigs::Leftovers};
 
 /// What a drill counted.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Figures {
     /// Jobs published.
     pub published: u64,
@@ -28,12 +28,14 @@ pub struct Figures {
     pub failed_calls: Option<Vec<String>>,
     /// How each replaced worker ended.
     pub exits: Vec<Exit>,
+    /// What they were counted from.
+    pub journal: Vec<Entry>,
 }
 
 impl Figures {
     pub(crate) fn count(
         published: u64,
-        entries: &[Entry],
+        entries: Vec<Entry>,
         exits: Vec<Exit>,
         left: Leftovers,
     ) -> Self {
@@ -59,25 +61,27 @@ impl Figures {
             exit_lag: Spread::of(exits.iter().filter_map(lag)),
             failed_calls: None,
             exits,
+            journal: entries,
         }
     }
 
     /// Counts each worker's copy of a job as a job of its own.
-    pub(crate) fn per_subscriber(self, copies: u64, entries: &[Entry]) -> Self {
-        let done = || entries.iter().filter(|entry| entry.done).map(|entry| (entry.id, entry.pid));
+    pub(crate) fn per_subscriber(self, copies: u64) -> Self {
+        let done =
+            || self.journal.iter().filter(|entry| entry.done).map(|entry| (entry.id, entry.pid));
         let distinct = done().collect::<HashSet<_>>().len() as u64;
         let repeated = done().count() as u64 - distinct;
         Self { published: copies, lost: copies - distinct, repeated, ..self }
     }
 
-    pub(crate) fn by_key(self, keys: Option<u64>, entries: &[Entry]) -> Self {
+    pub(crate) fn by_key(self, keys: Option<u64>) -> Self {
         let overtakings = |keys| {
             let mut done = HashSet::new();
             let overtakes = |entry: &&Entry| {
                 done.extend(entry.done.then_some(entry.id));
                 !entry.done && entry.id >= keys && !done.contains(&(entry.id - keys))
             };
-            entries.iter().filter(overtakes).count() as u64
+            self.journal.iter().filter(overtakes).count() as u64
         };
         Self { out_of_order: keys.map(overtakings), ..self }
     }
@@ -133,6 +137,12 @@ impl Figures {
             ("unclean exits", self.unclean_exits().count().to_string()),
             ("exit lag", self.exit_lag.to_string()),
         ]
+    }
+}
+
+impl fmt::Debug for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", table([("", self)]), self.exits)
     }
 }
 
@@ -193,10 +203,10 @@ mod tests {
         let exit =
             Exit { pid: 7, code: Some(0), signalled: Some(5_000), at: 9_000, log: "".into() };
         let left = Leftovers { waiting: 3, dead_lettered: 0 };
-        let figures = Figures::count(3, &journal, vec![exit], left);
+        let figures = Figures::count(3, journal.into(), vec![exit], left);
         assert_eq!((figures.lost, figures.repeated, figures.cut), (2, 2, 1));
         assert_eq!((figures.late_starts, figures.exit_lag.median), (1, 2.0));
         assert!(figures.ensure_perfect().is_err());
-        assert_eq!(figures.by_key(Some(1), &journal).out_of_order, Some(1));
+        assert_eq!(figures.by_key(Some(1)).out_of_order, Some(1));
     }
 }

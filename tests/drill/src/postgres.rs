@@ -59,13 +59,9 @@ pub async fn relay(drill: &Drill, rows: u64) -> anyhow::Result<Relayed> {
     try_join_all(relays.into_iter().map(Process::terminate)).await?;
 
     let entries = ledger.entries()?;
-    let figures = Figures::count(rows, &entries, exits, database.leftovers().await?);
-    Ok(Relayed {
-        figures,
-        out_of_order: out_of_order(rows, &entries),
-        under_load,
-        stop: drill.stop,
-    })
+    let out_of_order = out_of_order(rows, &entries);
+    let figures = Figures::count(rows, entries, exits, database.leftovers().await?);
+    Ok(Relayed { figures, out_of_order, under_load, stop: drill.stop })
 }
 
 fn out_of_order(rows: u64, entries: &[Entry]) -> u64 {

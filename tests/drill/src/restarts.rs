@@ -86,10 +86,10 @@ impl Drill {
             anyhow::ensure!(self.stop != Stop::Term || last.code == Some(0), "{}", last.log);
         }
         let entries = ledger.entries()?;
-        let figures = Figures::count(published.get(), &entries, exits, rig.leftovers().await?);
-        let figures = figures.by_key(rig.keys(), &entries);
+        let figures = Figures::count(published.get(), entries, exits, rig.leftovers().await?);
+        let figures = figures.by_key(rig.keys());
         Ok(match rig.copies() {
-            Some(copies) => figures.per_subscriber(copies, &entries),
+            Some(copies) => figures.per_subscriber(copies),
             None => figures,
         })
     }

@@ -21,7 +21,7 @@ pub use handover::tcp_handover;
 pub use instance::{Instance, Port};
 use tokio::time::sleep;
 
-use crate::{Entry, Exit, Figures, Ledger, Program, patiently, rigs::Leftovers};
+use crate::{Exit, Figures, Ledger, Program, patiently, rigs::Leftovers};
 
 /// A rolling restart of a server under load. Every restart moves every connection.
 ///
@@ -71,10 +71,6 @@ impl ServerDrill {
 
     /// Runs the drill, and calls `progress` after each restart.
     pub async fn run(&self, progress: impl FnMut(&Exit)) -> anyhow::Result<Figures> {
-        Ok(self.record(progress).await?.0)
-    }
-
-    async fn record(&self, progress: impl FnMut(&Exit)) -> anyhow::Result<(Figures, Vec<Entry>)> {
         let (ledger, balancer) = (Ledger::new()?, Balancer::start(self.round_trip).await?);
         let first = self.start_worker(&ledger, &balancer).await?;
         let caller = Caller::connect(self.client, balancer.address).await?;
@@ -105,8 +101,8 @@ impl ServerDrill {
         drop(caller);
         last.process.terminate().await?;
         let entries = ledger.entries()?;
-        let figures = Figures::count(calls.get(), &entries, exits, Leftovers::default());
-        Ok((Figures { failed_calls: Some(failed.take()), ..figures }, entries))
+        let figures = Figures::count(calls.get(), entries, exits, Leftovers::default());
+        Ok(Figures { failed_calls: Some(failed.take()), ..figures })
     }
 
     /// In milliseconds. Most jobs are short, since a restart bites between one call and the next.

@@ -184,7 +184,7 @@ async fn redis() -> Result<()> {
     let gate = |access: &Access, seen| {
         let tls = redis::TlsCertificates { client_tls: None, root_cert: Some(access.ca_pem()) };
         let client = redis::Client::build_with_tls(access.url.as_str(), tls)?;
-        let source = Stream::on_client(client, &rig.name, rigs::redis::GROUP);
+        let source = Stream::connect_with(client, &rig.name, rigs::redis::GROUP);
         Ok(noting(source, |entry| entry.get("body").unwrap(), seen))
     };
     Access::from_env("REDIS_TLS_URL")?.check_on(&rig, "WRONGPASS", gate).await
