@@ -1,11 +1,4 @@
-//! The consumer engine behind lameduck's broker adapters.
-//!
-//! To consume from a broker, depend on its adapter, such as `lameduck-rabbitmq`, which re-exports
-//! what you need from here. To write an adapter, implement [`Source`] and [`Session`].
-//!
-//! The engine does all that brokers have in common: bounded concurrency and memory, order by key,
-//! batches, retries, leases, redialling and the drain. A message is acknowledged only after its
-//! handler returned `Ok`. [`Consumer`] has the settings.
+#![doc = include_str!("../README.md")]
 
 mod backoff;
 mod book;

@@ -1,26 +1,11 @@
-//! Serves an axum router or any tower service over HTTP/1 and HTTP/2, and restarts without failing
-//! a request.
+#![doc = include_str!("../README.md")]
+//!
+//! # Where to start
 //!
 //! - [`Server`] is the gate.
 //! - [`Hosted`] is the gate for a service that keeps `axum::serve` or tonic's own server.
 //! - [`Probes`] answers `/readyz` and `/livez`.
 //! - [`Context`] tells a stream or a WebSocket when to end.
-//!
-//! ```
-//! use axum::{Router, routing::get};
-//! use lameduck::{Lameduck, Report};
-//! use lameduck_http::{Listener, Probes, Server};
-//!
-//! #[tokio::main]
-//! async fn main() -> anyhow::Result<Report> {
-//!     let duck = Lameduck::from_env()?;
-//!     let app = Router::new().route("/", get(async || "hello"));
-//!     duck.add("api", Server::new(Listener::bind("127.0.0.1:0").await?, app));
-//!     Probes::new(duck.tracker()).serve(Listener::bind("127.0.0.1:0").await?)?;
-//! #   duck.tracker().shut_down();
-//!     Ok(duck.run().await)
-//! }
-//! ```
 
 mod body;
 mod connection;

@@ -1,30 +1,11 @@
-//! TCP and Unix socket servers that restart without cutting a reply.
+#![doc = include_str!("../README.md")]
+//!
+//! # Where to start
 //!
 //! - [`Server`] calls a handler for each frame of any [`codec`].
 //! - [`RawServer`] hands each [`Connection`] to a loop of your own.
 //! - [`Listener`] has what they share with `lameduck-http` and `lameduck-grpc`: TLS, the connection
 //!   limit and the cutoff.
-//!
-//! When the notice ends, the listener takes what is queued and closes. Each connection is hung up
-//! as soon as it owes nothing, so that its caller moves to a peer.
-//!
-//! ```
-//! use lameduck::{Lameduck, Report};
-//! use lameduck_tcp::{Context, Listener, Server, codec::LinesCodec};
-//!
-//! async fn shout(line: String, _: Context) -> anyhow::Result<Option<String>> {
-//!     Ok(Some(line.to_uppercase()))
-//! }
-//!
-//! #[tokio::main]
-//! async fn main() -> anyhow::Result<Report> {
-//!     let duck = Lameduck::from_env()?;
-//!     let listener = Listener::bind("127.0.0.1:0").await?;
-//!     duck.add("shout", Server::new(listener, LinesCodec::new(), shout));
-//! #   duck.tracker().shut_down();
-//!     Ok(duck.run().await)
-//! }
-//! ```
 
 mod accept;
 mod alarm;

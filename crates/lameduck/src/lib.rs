@@ -1,34 +1,12 @@
-//! Graceful shutdown for Tokio services.
+#![doc = include_str!("../README.md")]
 //!
-//! On SIGTERM a service stops taking work, finishes what it accepted, hands back the rest and
-//! exits. This crate is the part that every transport shares:
+//! # Where to start
 //!
 //! - [`Lameduck`] owns the signals and the time budget, and runs the shutdown.
 //! - A [`ShutdownGate`] is one source of work: a consumer, a server, a schedule. The adapter
 //!   crates, such as `lameduck-rabbitmq`, provide them.
 //! - The [`Tracker`] counts everything that the process still owes.
 //! - The [`Report`] says how the stop went, and is the process's exit code.
-//!
-//! ```
-//! use lameduck::{Lameduck, Report};
-//!
-//! #[tokio::main]
-//! async fn main() -> anyhow::Result<Report> {
-//!     let duck = Lameduck::from_env()?; // Signals are caught from here on.
-//!     let tracker = duck.tracker();
-//!
-//!     // The exit waits for this task.
-//!     let stopping = tracker.stopping();
-//!     tracker.spawn("export", async move {
-//!         stopping.cancelled().await;
-//!         println!("saving progress");
-//!     })?;
-//!     duck.on_close("database", async { println!("closing the pool") });
-//! #   tracker.shut_down();
-//!
-//!     Ok(duck.run().await)
-//! }
-//! ```
 
 mod builder;
 mod duck;
