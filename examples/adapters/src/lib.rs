@@ -1,0 +1,39 @@
+//! Compiles every snippet of the manual, as a documentation test.
+#![cfg(doctest)]
+
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+#[doc = include_str!("../../../docs/adopting.md")]
+mod adopting {}
+#[doc = include_str!("../../../docs/bullmq.md")]
+mod bullmq {}
+#[doc = include_str!("../../../docs/consumers.md")]
+mod consumers {}
+#[doc = include_str!("../../../docs/deploying.md")]
+mod deploying {}
+#[doc = include_str!("../../../docs/grpc.md")]
+mod grpc {}
+#[doc = include_str!("../../../docs/http.md")]
+mod http {}
+#[doc = include_str!("../../../docs/kafka.md")]
+mod kafka {}
+#[doc = include_str!("../../../docs/lifecycle.md")]
+mod lifecycle {}
+#[doc = include_str!("../../../docs/mqtt.md")]
+mod mqtt {}
+#[doc = include_str!("../../../docs/nats.md")]
+mod nats {}
+#[doc = include_str!("../../../docs/observability.md")]
+mod observability {}
+#[doc = include_str!("../../../docs/postgres.md")]
+mod postgres {}
+#[doc = include_str!("../../../docs/rabbitmq.md")]
+mod rabbitmq {}
+#[doc = include_str!("../../../docs/redis.md")]
+mod redis {}
+#[doc = include_str!("../../../docs/schedule.md")]
+mod schedule {}
+#[doc = include_str!("../../../docs/tcp.md")]
+mod tcp {}
+#[doc = include_str!("../../../docs/writing-an-adapter.md")]
+mod writing_an_adapter {}
