@@ -60,7 +60,12 @@ impl Rounds {
         while !stopping.is_cancelled() {
             match self.round(&stopping).await {
                 Ok(()) => failures = 0,
-                Err(error) if self.gives_up_on(&error) => return Err(error.into()),
+                Err(error) if self.has_wrong_tls_settings(&error) => {
+                    return Err(format!("the TLS handshake failed: {error}").into());
+                }
+                Err(error) if error.is_lasting() || stopping.is_cancelled() => {
+                    return Err(error.into());
+                }
                 Err(error) => {
                     failures += 1;
                     let (gate, retry_in) = (self.cx.name(), REDIAL.after(failures));
@@ -78,12 +83,10 @@ impl Rounds {
         Ok(())
     }
 
-    fn gives_up_on(&self, error: &Error) -> bool {
-        // Once TLS has worked, the same error can be a handshake that a restart cut short.
-        let is_from_tls =
-            matches!(error, Error::Database(sqlx::Error::Tls(_))) || is_tls_mismatch(error);
-        let is_misconfigured = is_from_tls && !self.shared.ready.is_cancelled();
-        error.is_lasting() || is_misconfigured || self.stopping.is_cancelled()
+    /// Once TLS has worked, the same error can be a handshake that a restart cut short.
+    fn has_wrong_tls_settings(&self, error: &Error) -> bool {
+        let is_from_tls = matches!(error, Error::Database(sqlx::Error::Tls(_)));
+        (is_from_tls || is_tls_mismatch(error)) && !self.shared.ready.is_cancelled()
     }
 
     async fn round(&mut self, stopping: &CancellationToken) -> Result<(), Error> {
