@@ -122,28 +122,37 @@ impl<M: Message> Engine<M> {
         result
     }
 
-    /// Ends the job that just ran, if any, and waits for the next. False once there will be none.
+    /// Ends the job that just ran, if any, and takes the next if one is ready.
     ///
-    /// If a job is ready, nobody is woken: the caller must [`update`](Self::update) before it waits
-    /// for anything else.
-    pub(crate) async fn next_job(&self, job: &mut Job<M>, mut ended: Option<End>) -> bool {
-        let mut answering = false;
-        loop {
-            {
-                let mut state = lock(&self.state);
-                state.unanswered -= usize::from(answering);
-                if let Some(end) = ended.take() {
-                    state.book.finish(job, end, Instant::now);
-                }
-                if state.book.start(job) {
-                    return true;
-                }
-                self.announce(state);
-            }
-            let Ok(call) = self.calls.acquire().await else { return false };
-            call.forget();
-            answering = true;
+    /// If one is, nobody is woken: the caller must [`update`](Self::update) before it waits for
+    /// anything else.
+    pub(crate) fn next_job(&self, job: &mut Job<M>, ended: Option<End>) -> bool {
+        let mut state = lock(&self.state);
+        if let Some(end) = ended {
+            state.book.finish(job, end, Instant::now);
         }
+        self.start_or_announce(state, job)
+    }
+
+    /// For when [`next_job`](Self::next_job) found none. False once there will be none.
+    pub(crate) async fn await_job(&self, job: &mut Job<M>) -> bool {
+        while let Ok(call) = self.calls.acquire().await {
+            call.forget();
+            let mut state = lock(&self.state);
+            state.unanswered -= 1;
+            if self.start_or_announce(state, job) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn start_or_announce(&self, mut state: MutexGuard<'_, State<M>>, job: &mut Job<M>) -> bool {
+        let started = state.book.start(job);
+        if !started {
+            self.announce(state);
+        }
+        started
     }
 
     fn announce(&self, mut guard: MutexGuard<'_, State<M>>) {

@@ -4,7 +4,7 @@ pub(crate) use imp::Meters;
 
 #[cfg(feature = "metrics")]
 mod imp {
-    use std::time::Instant;
+    use std::time::Duration;
 
     use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
@@ -55,12 +55,8 @@ mod imp {
             self.failing.set(failing as f64);
         }
 
-        pub(crate) fn start_timer(&self) -> Instant {
-            Instant::now()
-        }
-
-        pub(crate) fn handled(&self, since: Instant) {
-            self.duration.record(since.elapsed());
+        pub(crate) fn handled(&self, took: Duration) {
+            self.duration.record(took);
         }
 
         pub(crate) fn failed(&self) {
@@ -80,7 +76,6 @@ mod imp {
 #[cfg(not(feature = "metrics"))]
 mod imp {
     pub(crate) struct Meters;
-    pub(crate) struct Timer;
 
     impl Meters {
         pub(crate) fn new(_gate: &str) -> Self {
@@ -91,11 +86,7 @@ mod imp {
 
         pub(crate) fn in_hand(&self, _active: usize, _failing: usize) {}
 
-        pub(crate) fn start_timer(&self) -> Timer {
-            Timer
-        }
-
-        pub(crate) fn handled(&self, _since: Timer) {}
+        pub(crate) fn handled(&self, _took: std::time::Duration) {}
 
         pub(crate) fn failed(&self) {}
 

@@ -104,7 +104,7 @@ pub struct Delivery<M: Message, S = ()> {
 impl<M: Message, S> Delivery<M, S> {
     async fn next(engine: &Arc<Engine<M>>, cx: &Context<S>) -> Option<Self> {
         let mut job = Job::new();
-        engine.next_job(&mut job, None).await.then(|| Self {
+        (engine.next_job(&mut job, None) || engine.await_job(&mut job).await).then(|| Self {
             cx: cx.for_attempt(job.attempt),
             job,
             result: None,

@@ -19,8 +19,31 @@ use crate::{
     handler::Handler,
 };
 
-/// How long a worker may run handlers back to back before it reports them and yields.
-const STREAK: Duration = Duration::from_micros(200);
+/// Handlers that one worker runs back to back. It reads the clock once for each.
+struct Streak {
+    began: Instant,
+    latest: Instant,
+}
+
+impl Streak {
+    /// After this long, the worker reports what it has done and yields.
+    const LONGEST: Duration = Duration::from_micros(200);
+
+    fn begin() -> Self {
+        let now = Instant::now();
+        Self { began: now, latest: now }
+    }
+
+    /// How long the handler that has just ended took.
+    fn lap(&mut self) -> Duration {
+        let before = std::mem::replace(&mut self.latest, Instant::now());
+        self.latest - before
+    }
+
+    fn is_short(&self) -> bool {
+        self.latest < self.began + Self::LONGEST
+    }
+}
 
 /// Turns a job's messages into the handler's argument.
 pub(crate) type Take<M, Input> = fn(&mut Vec<M>) -> Input;
@@ -32,10 +55,15 @@ pub(crate) async fn work<M: Message, Input, S>(
     cx: Context<S>,
 ) {
     let meters = &engine.started().meters;
-    let (mut job, mut ended, mut streak) = (Job::new(), None, Instant::now());
-    while engine.next_job(&mut job, ended.take()).await {
-        let (handler, timer) = (handler.clone(), meters.start_timer());
-        let mut span = Span::none();
+    let (mut job, mut ended, mut streak) = (Job::new(), None, Streak::begin());
+    loop {
+        if !engine.next_job(&mut job, ended.take()) {
+            if !engine.await_job(&mut job).await {
+                return;
+            }
+            streak = Streak::begin();
+        }
+        let (handler, mut span) = (handler.clone(), Span::none());
         let attempt = catch_panic(async {
             span = span_for(&engine, &job);
             let (input, cx) = (take(&mut job.messages), cx.for_attempt(job.attempt));
@@ -48,7 +76,7 @@ pub(crate) async fn work<M: Message, Input, S>(
             }
         });
         let result = announcing_if_slow(&engine, attempt).await;
-        meters.handled(timer);
+        meters.handled(streak.lap());
         // Only a failure is logged, and its line belongs to the message's trace.
         let end = {
             let _entered = result.is_err().then(move || span.entered());
@@ -56,12 +84,12 @@ pub(crate) async fn work<M: Message, Input, S>(
         };
         job.messages.clear();
 
-        if streak.elapsed() < STREAK {
+        if streak.is_short() {
             ended = Some(end);
         } else {
             engine.update(|book| book.finish(&mut job, end, tokio::time::Instant::now));
             tokio::task::yield_now().await;
-            streak = Instant::now();
+            streak = Streak::begin();
         }
     }
 }
