@@ -1,6 +1,9 @@
 //! The book behind one lock, and who is woken when it changes.
 
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::{
+    sync::{Mutex, MutexGuard, OnceLock},
+    time::Duration,
+};
 
 use lameduck::{CancellationToken, GateContext, Guard, Pass, lock};
 use tokio::{
@@ -14,6 +17,7 @@ use crate::{
     book::{Book, End, Job, Phase},
     meters::Meters,
     options::Options,
+    pace::Pace,
 };
 
 pub(crate) struct Engine<M> {
@@ -37,12 +41,17 @@ struct State<M> {
     book: Book<M>,
     /// Calls that no worker has answered yet.
     unanswered: usize,
-    /// Enough to reach every thread. Each worker calls more when its handler has to wait, so a
-    /// burst of quick messages costs a few wake-ups instead of one each.
-    most_unanswered: usize,
+    pace: Pace,
     /// Shows the messages in hand in the tracker, and holds the drain until the consumer is done.
     tally: Option<Guard>,
     announced: Announced,
+}
+
+impl<M: Message> State<M> {
+    fn finish(&mut self, job: &mut Job<M>, end: End, took: Duration) {
+        self.pace.note(took);
+        self.book.finish(job, end, Instant::now);
+    }
 }
 
 #[derive(Default)]
@@ -62,7 +71,7 @@ impl<M: Message> Engine<M> {
         let state = State {
             book: Book::new(options.limits),
             unanswered: 0,
-            most_unanswered: 1,
+            pace: Pace::on(0),
             tally: None,
             announced: Announced::default(),
         };
@@ -83,7 +92,7 @@ impl<M: Message> Engine<M> {
     pub(crate) fn start(&self, cx: &GateContext, pass: &Pass) {
         self.started.get_or_init(|| Started { cx: cx.clone(), meters: Meters::new(cx.name()) });
         let mut state = lock(&self.state);
-        state.most_unanswered = Handle::current().metrics().num_workers() + 1;
+        state.pace = Pace::on(Handle::current().metrics().num_workers());
         state.tally = Some(pass.hold());
     }
 
@@ -122,14 +131,20 @@ impl<M: Message> Engine<M> {
         result
     }
 
+    pub(crate) fn end_job(&self, job: &mut Job<M>, end: End, took: Duration) {
+        let mut state = lock(&self.state);
+        state.finish(job, end, took);
+        self.announce(state);
+    }
+
     /// Ends the job that just ran, if any, and takes the next if one is ready.
     ///
     /// If one is, nobody is woken: the caller must [`update`](Self::update) before it waits for
     /// anything else.
-    pub(crate) fn next_job(&self, job: &mut Job<M>, ended: Option<End>) -> bool {
+    pub(crate) fn next_job(&self, job: &mut Job<M>, ended: Option<(End, Duration)>) -> bool {
         let mut state = lock(&self.state);
-        if let Some(end) = ended {
-            state.book.finish(job, end, Instant::now);
+        if let Some((end, took)) = ended {
+            state.finish(job, end, took);
         }
         self.start_or_announce(state, job)
     }
@@ -156,8 +171,8 @@ impl<M: Message> Engine<M> {
     }
 
     fn announce(&self, mut guard: MutexGuard<'_, State<M>>) {
-        let State { book, unanswered, most_unanswered, tally, announced } = &mut *guard;
-        let calls = book.startable().min(*most_unanswered).saturating_sub(*unanswered);
+        let State { book, unanswered, pace, tally, announced } = &mut *guard;
+        let calls = book.startable().min(pace.calls()).saturating_sub(*unanswered);
         *unanswered += calls;
 
         let now = Announced { held: book.held(), failing: book.failing(), tick: book.next_tick() };

@@ -12,6 +12,7 @@ mod gate;
 mod handler;
 mod meters;
 mod options;
+mod pace;
 mod prefix;
 mod source;
 mod stream;

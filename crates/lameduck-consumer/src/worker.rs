@@ -1,12 +1,6 @@
 //! A task that runs one handler after another. There is no task for each message.
 
-use std::{
-    error::Error,
-    future::poll_fn,
-    pin::pin,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{error::Error, future::poll_fn, pin::pin, sync::Arc};
 
 use lameduck::{BoxError, ShuttingDown, catch_panic};
 use tokio::time::timeout;
@@ -17,33 +11,8 @@ use crate::{
     book::{End, Job},
     engine::Engine,
     handler::Handler,
+    pace::Streak,
 };
-
-/// Handlers that one worker runs back to back. It reads the clock once for each.
-struct Streak {
-    began: Instant,
-    latest: Instant,
-}
-
-impl Streak {
-    /// After this long, the worker reports what it has done and yields.
-    const LONGEST: Duration = Duration::from_micros(200);
-
-    fn begin() -> Self {
-        let now = Instant::now();
-        Self { began: now, latest: now }
-    }
-
-    /// How long the handler that has just ended took.
-    fn lap(&mut self) -> Duration {
-        let before = std::mem::replace(&mut self.latest, Instant::now());
-        self.latest - before
-    }
-
-    fn is_short(&self) -> bool {
-        self.latest < self.began + Self::LONGEST
-    }
-}
 
 /// Turns a job's messages into the handler's argument.
 pub(crate) type Take<M, Input> = fn(&mut Vec<M>) -> Input;
@@ -76,7 +45,8 @@ pub(crate) async fn work<M: Message, Input, S>(
             }
         });
         let result = announcing_if_slow(&engine, attempt).await;
-        meters.handled(streak.lap());
+        let took = streak.lap();
+        meters.handled(took);
         // Only a failure is logged, and its line belongs to the message's trace.
         let end = {
             let _entered = result.is_err().then(move || span.entered());
@@ -85,9 +55,9 @@ pub(crate) async fn work<M: Message, Input, S>(
         job.messages.clear();
 
         if streak.is_short() {
-            ended = Some(end);
+            ended = Some((end, took));
         } else {
-            engine.update(|book| book.finish(&mut job, end, tokio::time::Instant::now));
+            engine.end_job(&mut job, end, took);
             tokio::task::yield_now().await;
             streak = Streak::begin();
         }
