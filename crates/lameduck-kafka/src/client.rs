@@ -172,8 +172,10 @@ impl Client {
     /// Reaches a broker, and fails for good if it refuses the client or lacks one of `topics`.
     pub(crate) async fn verify(&self, gate: &str, topics: Vec<String>) -> Result<(), SourceError> {
         let look_up = move |native: &Native| {
-            native.client().fetch_cluster_id(REQUEST_TIMEOUT).ok_or("Kafka did not answer")?;
-            topics.iter().try_for_each(|topic| verify_topic(native, topic))
+            topics.iter().try_for_each(|topic| verify_topic(native, topic))?;
+            // Last, since it dials nothing itself, and librdkafka may wait a second before it does.
+            let cluster = native.client().fetch_cluster_id(REQUEST_TIMEOUT);
+            Ok(cluster.map(drop).ok_or("Kafka did not answer")?)
         };
         let cause = Mutex::new(String::new());
         let on_error = |error: &KafkaError, reason: &str| match error.rdkafka_error_code() {
