@@ -172,7 +172,7 @@ impl<M: Message> Engine<M> {
 
     fn announce(&self, mut guard: MutexGuard<'_, State<M>>) {
         let State { book, unanswered, pace, tally, announced } = &mut *guard;
-        let calls = book.startable().min(pace.calls()).saturating_sub(*unanswered);
+        let calls = pace.calls_for(book.startable()).saturating_sub(*unanswered);
         *unanswered += calls;
 
         let now = Announced { held: book.held(), failing: book.failing(), tick: book.next_tick() };

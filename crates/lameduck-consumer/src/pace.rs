@@ -35,8 +35,8 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
-    /// Below this, waking a second thread and sharing the lock with it cost more than it can do.
-    const QUICK_NANOS: u64 = 2_000;
+    /// For less work than this, waking one more thread and sharing the lock with it do not pay.
+    const SHARE_NANOS: u64 = 40_000;
     /// Where it begins, and the most that one handler counts for.
     const SLOW_NANOS: u64 = 1_000_000;
     const WEIGHT: u64 = 64;
@@ -50,10 +50,11 @@ impl Pace {
         self.nanos = (self.nanos * (Self::WEIGHT - 1) + nanos) / Self::WEIGHT;
     }
 
-    /// How many workers to call at once: one, or enough to reach every thread. Each calls more when
-    /// its handler has to wait or its streak is over, so a burst costs only a few wake-ups.
-    pub(crate) fn calls(&self) -> usize {
-        if self.nanos < Self::QUICK_NANOS { 1 } else { self.threads + 1 }
+    /// How many workers to call for this many jobs: at most enough to reach every thread. Each calls
+    /// more when its handler has to wait or its streak is over, so a burst costs few wake-ups.
+    pub(crate) fn calls_for(&self, jobs: usize) -> usize {
+        let shares = self.nanos.saturating_mul(jobs as u64) / Self::SHARE_NANOS;
+        jobs.min(1 + shares.min(self.threads as u64) as usize)
     }
 }
 
@@ -62,15 +63,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_long_run_of_quick_handlers_keeps_to_one_thread() {
+    fn workers_are_called_in_proportion_to_the_work() {
         let mut pace = Pace::on(8);
         let mut calls_after = |count, micros| {
             (0..count).for_each(|_| pace.note(Duration::from_micros(micros)));
-            pace.calls()
+            pace.calls_for(24)
         };
         assert_eq!(calls_after(100, 1), 9);
         assert_eq!(calls_after(1_000, 1), 1);
-        assert_eq!(calls_after(1, 200), 9);
-        assert_eq!(calls_after(1_000, 5), 9);
+        assert_eq!(calls_after(1, 5_000), 9);
+        assert_eq!(calls_after(1_000, 6), 4);
+        assert_eq!((pace.calls_for(0), pace.calls_for(10_000)), (0, 9));
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 fn cases(base: Case) -> Vec<(&'static str, Case)> {
-    let few = base.count / 4;
+    let few = (base.count / 4).min(50_000);
     vec![
         ("concurrency-64", base),
         ("concurrency-1", Case { concurrency: 1, ..base }),
@@ -53,7 +53,7 @@ async fn on_each_broker(bench: &mut Bench, cases: Cases) -> anyhow::Result<()> {
     on(bench, &Kind::Classic, 10_000, cases).await?;
     on(bench, &Nats, 10_000, cases).await?;
     on(bench, &Redis, 16_000, cases).await?;
-    on(bench, &Kafka::new(12), 200_000, cases).await
+    on(bench, &Kafka::new(12), 1_000_000, cases).await
 }
 
 async fn on<B: Broker>(
