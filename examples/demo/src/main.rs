@@ -119,4 +119,5 @@ fn print_table(comparisons: &[Comparison]) {
         }
     }
     println!("\nExit lag is the median time from a worker's last job, or the signal, to its exit.");
+    println!("A server waits out its 300 ms of notice, even if its callers have all moved on.");
 }
