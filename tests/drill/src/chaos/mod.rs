@@ -128,7 +128,8 @@ impl Run<'_> {
             round.exits.extend(try_join_all(self.workers.drain(..).map(Process::terminate)).await?);
         }
         self.fill_up().await?;
-        self.await_recovery(round).await
+        self.await_recovery(round).await?;
+        if round.was_cut() { Ok(()) } else { self.target.await_acknowledgements().await }
     }
 
     fn moment(&mut self) -> Duration {

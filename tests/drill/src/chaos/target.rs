@@ -145,6 +145,22 @@ impl Target {
             .context("the broker did not return")
     }
 
+    /// A job that is done can still be repeated by the next round's faults, until it is acknowledged.
+    pub(super) async fn await_acknowledgements(&self) -> anyhow::Result<()> {
+        let Link::Broker(source, rig) = &self.link else { return Ok(()) };
+        // The others acknowledge at once, and some cannot be looked into while workers run.
+        if source.broker() != "kafka" {
+            return Ok(());
+        }
+        let all_acknowledged = async {
+            while rig.leftovers().await?.waiting > 0 {
+                sleep(Duration::from_millis(10)).await;
+            }
+            Ok(())
+        };
+        patiently("the round's acknowledgements", all_acknowledged).await?
+    }
+
     pub(super) async fn ensure_no_dead_letters(&self) -> anyhow::Result<()> {
         let Link::Broker(_, rig) = &self.link else { return Ok(()) };
         let dead = rig.leftovers().await?.dead_lettered;

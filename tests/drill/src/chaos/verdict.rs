@@ -31,7 +31,7 @@ impl Round {
     }
 
     /// A kill, a broken connection, or a stop that said it was unclean.
-    fn was_cut(&self) -> bool {
+    pub(super) fn was_cut(&self) -> bool {
         self.faults.breaks_connections() || self.exits.iter().any(|exit| exit.code != Some(0))
     }
 
@@ -76,7 +76,11 @@ pub(super) fn judge(
         undisturbed &= !round.faults.breaks_connections();
         let check = || {
             ensure!(missing.is_empty() || round.may_lose(subjected), "{missing:?} were lost");
-            ensure!(twice.is_empty() || round.may_repeat(subjected), "{twice:?} were repeated");
+            ensure!(
+                twice.is_empty() || round.may_repeat(subjected),
+                "{twice:?} were repeated: {:?}",
+                Vec::from_iter(entries.iter().filter(|entry| twice.contains(&entry.id)))
+            );
             ensure!(failed.is_empty() || round.was_cut(), "the calls {failed:?} failed");
             round.exits.iter().filter(|exit| exit.code.is_some()).try_for_each(|exit| {
                 ensure!(exit.code == Some(0) || number > 0, "nothing explains an unclean exit");
