@@ -84,12 +84,14 @@ impl Process {
     }
 
     /// A worker's memory, tasks, threads and open files, each with its unit. Linux only.
+    ///
+    /// Mapped files are left out of the memory, since their eviction could hide a leak.
     pub async fn gauges(&mut self) -> anyhow::Result<[(&'static str, u64); 4]> {
         signal::kill(Pid::from_raw(self.pid.try_into()?), Signal::SIGUSR1)?;
         let tasks = patiently("a count of tasks", self.stdout.next_line()).await??;
         let tasks = tasks.context("the worker has ended")?.parse()?;
         let files = std::fs::read_dir(format!("/proc/{}/fd", self.pid))?.count() as u64;
-        let (memory, threads) = (self.status("VmRSS")?, self.status("Threads")?);
+        let (memory, threads) = (self.status("RssAnon")?, self.status("Threads")?);
         Ok([("KiB", memory), ("tasks", tasks), ("threads", threads), ("files", files)])
     }
 
