@@ -21,6 +21,7 @@ cluster_formation.classic_config.nodes.2 = rabbitmq-$((id > 0 ? id : 1))@localho
 CONF
     # The others join the first, which must be up by then.
     ((id > 0)) || await_launched
+    ((id > 0)) || export CLUSTER_FIRST_NODE="${RABBITMQ_CTL%rabbitmqctl*} rabbitmq-server"
   done
   export CLUSTER_PROCESS_GROUPS=${groups[*]: -3}
 }

@@ -162,8 +162,13 @@ impl Topic {
     pub async fn ends(&self) -> anyhow::Result<Vec<i64>> {
         let (observer, name, count) =
             (Arc::clone(&self.observer), self.name.clone(), self.partitions);
-        let end = move |partition| Ok(observer.fetch_watermarks(&name, partition, PATIENCE)?.1);
-        tokio::task::spawn_blocking(move || (0..count).map(end).collect()).await?
+        let look_up = move || {
+            // Or it would keep asking a leader that has gone.
+            observer.fetch_metadata(Some(&name), PATIENCE)?;
+            let end = |partition| Ok(observer.fetch_watermarks(&name, partition, PATIENCE)?.1);
+            (0..count).map(end).collect()
+        };
+        tokio::task::spawn_blocking(look_up).await?
     }
 }
 

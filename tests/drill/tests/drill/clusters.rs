@@ -1,10 +1,10 @@
 //! One node of three is killed while workers drain. `tests/clusters` starts the nodes.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, process::Stdio, time::Duration};
 
 use anyhow::{Context, ensure};
 use drill::{
-    Entry, Exit, Ledger, PATIENCE, Process, Rig, Signal,
+    Entry, Exit, Ledger, PATIENCE, Process, Rig, Signal, patiently,
     rigs::{broker_url, kafka, rabbitmq},
 };
 use futures_util::future::{join_all, try_join_all};
@@ -92,7 +92,11 @@ impl<R: Rig> Trial<R> {
             took < self.drain.deadline + CLOSE_BUDGET + Duration::from_millis(250),
             "{exit:#?}"
         );
-        ensure!(code == Some(1) || (code, again) == (Some(0), 0), "{}: {exit:#?}", self.name);
+        // A limit in docs/rabbitmq.md: a worker that leaves during the election cannot know that the
+        // old leader took its last acknowledgements with it.
+        let left_unaware = self.name.starts_with("on a follower") && self.drain.millis < 100;
+        let is_exact = again == 0 || (left_unaware && again <= self.drain.running as u64);
+        ensure!(code == Some(1) || (code == Some(0) && is_exact), "{}: {exit:#?}", self.name);
         Ok(())
     }
 }
@@ -118,6 +122,23 @@ async fn kill_in_mid_drain<R: Rig>(
     let exits = try_join_all(workers.into_iter().map(Process::exit)).await?;
     ensure!(exits.iter().all(|exit| exit.at > killed), "a worker left before the kill");
     Ok(exits)
+}
+
+/// A process group, which is killed when this is dropped.
+struct Node(Pid);
+
+impl Node {
+    fn start(command: &str) -> Result<Self> {
+        let mut shell = tokio::process::Command::new("bash");
+        let node = shell.args(["-c", command]).process_group(0).stdout(Stdio::null()).spawn()?;
+        Ok(Self(Pid::from_raw(node.id().context("the node has ended")?.try_into()?)))
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let _ = killpg(self.0, Signal::SIGKILL);
+    }
 }
 
 async fn judge<R: Rig>(trials: &[Trial<R>], exits: &[Exit]) -> Result<()> {
@@ -146,7 +167,26 @@ async fn kafka_loses_its_group_coordinator() -> Result<()> {
         Ok(metadata.topics()[0].partitions()[0].leader().try_into()?)
     };
     let exits = kill_in_mid_drain(&trials, coordinator).await?;
+    for Trial { rig, .. } in &trials {
+        // The harness's own client has yet to hear of the partition's new leader.
+        patiently("a new leader", async { while rig.ends().await.is_err() {} }).await?;
+    }
     judge(&trials, &exits).await
+}
+
+const HAND_BACK_THE_LEAD: &str = "[catch rabbit_quorum_queue:transfer_leadership(Q, \
+    'rabbitmq-0@localhost') || Q <- rabbit_amqqueue:list_by_type(rabbit_quorum_queue)].";
+
+async fn control(arguments: &str) -> Result<String> {
+    let command = format!("{} {arguments}", broker_url("RABBITMQ_CTL")?);
+    let output = tokio::process::Command::new("bash").args(["-c", &command]).output().await?;
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// How many queues the first node leads, with all three members online.
+async fn first_node_leads() -> Result<usize> {
+    let is_led = |line: &&str| line.starts_with("rabbitmq-0@") && line.matches('@').count() == 4;
+    Ok(control("-s list_queues leader online").await?.lines().filter(is_led).count())
 }
 
 #[tokio::test]
@@ -163,16 +203,20 @@ async fn rabbitmq_loses_a_quorum_queues_leader() -> Result<()> {
         }
     }
     let leader = async || {
-        let list = format!("{} -s list_queues leader online", broker_url("RABBITMQ_CTL")?);
-        let list = tokio::process::Command::new("bash").args(["-c", &list]).output().await?;
-        let list = String::from_utf8(list.stdout)?;
-        let led_by_the_first =
-            |line: &&str| line.starts_with("rabbitmq-0@") && line.matches('@').count() == 4;
-        ensure!(list.lines().filter(led_by_the_first).count() == trials.len(), "{list}");
+        ensure!(first_node_leads().await? == trials.len(), "the first node must lead every queue");
         Ok(0)
     };
     let exits = kill_in_mid_drain(&trials, leader).await?;
 
+    // What a consumer on the dead node held stays unacknowledged until the next change of leader.
+    let _revived = Node::start(&broker_url("CLUSTER_FIRST_NODE")?)?;
+    let leads_again = async {
+        while first_node_leads().await? < trials.len() {
+            control(&format!("eval \"{HAND_BACK_THE_LEAD}\"")).await?;
+        }
+        anyhow::Ok(())
+    };
+    patiently("the node to lead again", leads_again).await??;
     let survivor = Connection::connect(urls[2], Default::default()).await?;
     for Trial { rig, .. } in &mut trials {
         (rig.url, rig.channel) = (urls[2].into(), survivor.create_channel().await?);
