@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
+use crate::options::{LONGEST, within};
+
 /// Delays that double from `first` up to `longest`, each shortened by up to half at random.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
@@ -12,6 +14,19 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Between tries to reach a broker or a database.
+    pub const REDIAL: Self =
+        Self { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
+    /// The default between tries of a message or a row that failed.
+    pub const RETRY: Self =
+        Self { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
+
+    /// Checks that both delays are in range, and names the one that is not.
+    pub fn check(&self) -> Result<(), String> {
+        within("the first backoff", self.first, Duration::from_millis(1), LONGEST)?;
+        within("the longest backoff", self.longest, self.first, LONGEST)
+    }
+
     /// The delay after this many failures in a row.
     pub fn after(self, failures: u32) -> Duration {
         // backon's jitter only adds, by up to the delay again.

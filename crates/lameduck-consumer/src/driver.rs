@@ -1,6 +1,6 @@
 //! The task that talks to the source: dial, receive, settle, renew, release, close.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc};
 
 use lameduck::{BoxError, catch_panic};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -12,9 +12,6 @@ use crate::{
     engine::Engine,
     tls,
 };
-
-const REDIAL: Backoff =
-    Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
 
 pub(crate) async fn drive<S: Source>(
     source: S,
@@ -88,8 +85,8 @@ impl<M: Message> Driver<'_, M> {
                 return Err(format!("the TLS handshake failed: {error}").into());
             }
             // A session that is lost at once must not reset the backoff.
-            failures = if began.elapsed() > REDIAL.longest { 1 } else { failures + 1 };
-            let retry_in = *delay.insert(REDIAL.after(failures));
+            failures = if began.elapsed() > Backoff::REDIAL.longest { 1 } else { failures + 1 };
+            let retry_in = *delay.insert(Backoff::REDIAL.after(failures));
             meters.redialled();
             tracing::warn!(gate, error = &*error as &dyn Error, ?retry_in, "no connection");
         }

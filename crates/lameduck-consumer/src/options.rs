@@ -31,10 +31,7 @@ impl Default for Limits {
             batch_size: 1,
             linger: Duration::ZERO,
             timeout: None,
-            backoff: Backoff {
-                first: Duration::from_millis(100),
-                longest: Duration::from_secs(10),
-            },
+            backoff: Backoff::RETRY,
             max_attempts: None,
         }
     }
@@ -56,7 +53,7 @@ impl Limits {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        let Self { batch_size, linger, timeout, backoff: Backoff { first, longest }, .. } = *self;
+        let Self { batch_size, linger, timeout, backoff, .. } = *self;
         within("concurrency", self.concurrency(), 1, MOST_CONCURRENCY)?;
         within("the batch size", batch_size, 1, MOST_IN_HAND)?;
         within("prefetch", self.window(), batch_size, MOST_IN_HAND)?;
@@ -64,8 +61,7 @@ impl Limits {
         within("the batch wait", linger, Duration::ZERO, LONGEST)?;
         let tick = Duration::from_millis(1);
         within("timeout", timeout.unwrap_or(tick), tick, Duration::MAX)?;
-        within("the first backoff", first, tick, LONGEST)?;
-        within("the longest backoff", longest, first, LONGEST)
+        backoff.check()
     }
 }
 

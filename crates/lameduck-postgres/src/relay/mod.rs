@@ -19,9 +19,6 @@ use crate::{Record, table::Table};
 const LARGEST_BATCH: usize = 65_535;
 /// PostgreSQL's timeouts stop at 24 days, and the batch's is derived from the publisher's.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
-/// The wait before the database is tried again.
-const REDIAL: Backoff =
-    Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Publisher = Box<dyn Fn(Record) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
@@ -60,10 +57,7 @@ impl Relay {
             pool,
             batch_size: 500,
             timeout: Duration::from_secs(10),
-            backoff: Backoff {
-                first: Duration::from_millis(100),
-                longest: Duration::from_secs(10),
-            },
+            backoff: Backoff::RETRY,
             poll_interval: Duration::from_secs(1),
             retention: Duration::from_secs(24 * 60 * 60),
         }
@@ -123,8 +117,7 @@ impl Relay {
         let tick = Duration::from_millis(1);
         within("batch_size", self.batch_size, 1, LARGEST_BATCH)?;
         within("timeout", self.timeout, tick, LONGEST_TIMEOUT)?;
-        within("the first backoff", self.backoff.first, tick, LONGEST)?;
-        within("the longest backoff", self.backoff.longest, self.backoff.first, LONGEST)?;
+        self.backoff.check()?;
         within("poll_interval", self.poll_interval, tick, LONGEST)
     }
 }

@@ -7,7 +7,7 @@ use lameduck_consumer::plumbing::{Backoff, is_tls_mismatch};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    DATABASE_TIMEOUT, Publisher, REDIAL, Relay,
+    DATABASE_TIMEOUT, Publisher, Relay,
     batch::Outcome,
     claim::{Claim, Sighting, Wanted, Window},
     gate::Shared,
@@ -68,7 +68,7 @@ impl Rounds {
                 }
                 Err(error) => {
                     failures += 1;
-                    let (gate, retry_in) = (self.cx.name(), REDIAL.after(failures));
+                    let (gate, retry_in) = (self.cx.name(), Backoff::REDIAL.after(failures));
                     tracing::warn!(gate, %error, ?retry_in, "the database failed");
                     stopping.run_until_cancelled(sleep(retry_in)).await;
                 }

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use lameduck_consumer::plumbing::Backoff;
 use sqlx::{
     Acquire, Connection,
     postgres::{PgListener, PgPoolOptions},
@@ -11,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{DATABASE_TIMEOUT, REDIAL, Relay};
+use super::{DATABASE_TIMEOUT, Relay};
 use crate::{
     connection::{Lease, answered},
     outbox::CHANNEL,
@@ -39,7 +40,7 @@ impl Relay {
                 tracing::warn!(gate, %error, "cannot listen for new rows, and polls meanwhile");
             }
             failures += 1;
-            sleep(REDIAL.after(failures)).await;
+            sleep(Backoff::REDIAL.after(failures)).await;
         }
     }
 
