@@ -149,3 +149,14 @@ pub fn as_user(url: &str, user: &str) -> String {
     url.set_username(user).and(url.set_password(Some("s3cret"))).unwrap();
     url.into()
 }
+
+/// A broker that is frozen, and then one that is gone, for which the worker logs `redialling`.
+pub async fn an_outage_does_not_hold_the_exit<R: Rig>(
+    rig: impl AsyncFn() -> Result<R>,
+    proxy: fn(&R) -> Result<&Proxy>,
+    redialling: &str,
+) -> Result<()> {
+    let (frozen, gone) = (rig().await?, rig().await?);
+    a_frozen_broker_does_not_hold_the_exit(&frozen, proxy(&frozen)?).await?;
+    a_signal_ends_a_stalled_dial_or_a_redial_cleanly(&gone, proxy(&gone)?, redialling).await
+}

@@ -59,10 +59,9 @@ async fn failing_jobs_are_kept_and_hold_up_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn an_outage_does_not_hold_the_exit() -> Result<()> {
-    let (frozen, gone) = (rig(PROXIED).await?, rig(PROXIED).await?);
-    promises::a_frozen_broker_does_not_hold_the_exit(&frozen, frozen.route.proxy()?).await?;
-    let proxy = gone.route.proxy()?;
-    promises::a_signal_ends_a_stalled_dial_or_a_redial_cleanly(&gone, proxy, "disconnected").await
+    let proxied = async || rig(PROXIED).await;
+    promises::an_outage_does_not_hold_the_exit(proxied, |rig| rig.route.proxy(), "disconnected")
+        .await
 }
 
 #[tokio::test]

@@ -31,10 +31,9 @@ async fn what_the_deadline_cuts_is_reported_lost() -> Result<()> {
 
 #[tokio::test]
 async fn an_outage_does_not_hold_the_exit() -> Result<()> {
-    let (frozen, gone) = (Rigged::new(REDIS, PROXIED).await?, Rigged::new(REDIS, PROXIED).await?);
-    promises::a_frozen_broker_does_not_hold_the_exit(&frozen, frozen.route.proxy()?).await?;
-    let proxy = gone.route.proxy()?;
-    promises::a_signal_ends_a_stalled_dial_or_a_redial_cleanly(&gone, proxy, "no connection").await
+    let proxied = async || Rigged::new(REDIS, PROXIED).await;
+    promises::an_outage_does_not_hold_the_exit(proxied, |rig| rig.route.proxy(), "no connection")
+        .await
 }
 
 #[tokio::test]
